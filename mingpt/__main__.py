@@ -1,0 +1,3 @@
+from mingpt.cli import main
+
+main()

@@ -1,0 +1,26 @@
+"""The typed configuration of a run, and its YAML form."""
+
+from mingpt.config.loader import dump_config, load_config
+from mingpt.config.schema import (
+    Component,
+    Config,
+    DataConfig,
+    LoraConfig,
+    ModelConfig,
+    OptimizerConfig,
+    SampleConfig,
+    TrainerConfig,
+)
+
+__all__ = [
+    "Component",
+    "Config",
+    "DataConfig",
+    "LoraConfig",
+    "ModelConfig",
+    "OptimizerConfig",
+    "SampleConfig",
+    "TrainerConfig",
+    "dump_config",
+    "load_config",
+]

@@ -1,0 +1,222 @@
+"""A config file, its ancestors and the overrides become one validated Config, and back."""
+
+import glob
+import os
+import re
+import reprlib
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_core import ErrorDetails
+
+from mingpt.config import layers
+from mingpt.config.layers import Key, Layer, Setting
+from mingpt.config.presets import PRESETS
+from mingpt.config.schema import Config, Conflicts, ModelConfig
+from mingpt.download import DATASET_NAMES, HUB_ALIASES
+from mingpt.errors import UserError, did_you_mean
+
+_PACKAGE = Path(__file__).parent.parent
+# A wheel carries the shipped configs inside the package; a checkout has them beside it.
+SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
+DEFAULT_CONFIG = "quickstart"
+
+_KEPT_BY_INIT_FROM = ("dropout", "attention", "lora", "class")
+_PATTERN_HINTS = {
+    "path": "should look like file.py:ClassName",
+    "device": "should be auto, cpu, mps, cuda or cuda:N",
+    "name": "should be the name of one folder",
+}
+
+
+def shipped_names() -> list[str]:
+    return sorted(path.stem for path in SHIPPED.glob("*.yaml"))
+
+
+def find_config(name: str | Path, folder: Path = Path(), origin: str = "") -> Path:
+    """A file, a folder's config.yaml, or the shipped config of that name."""
+    path = folder / os.path.expanduser(name)
+    for candidate in (path, path / "config.yaml"):
+        if os.path.isfile(candidate):
+            return candidate
+    stem = str(name).removeprefix("configs/").removesuffix(".yaml")
+    if stem in shipped_names():
+        return SHIPPED / f"{stem}.yaml"
+    raise UserError(
+        f"{origin}There is no config '{name}'.{did_you_mean(stem, shipped_names())} "
+        f"Give a path, or one of: {', '.join(shipped_names())}."
+    )
+
+
+def load_config(config: str | Path | None = None, overrides: Sequence[str] = ()) -> Config:
+    """Read a config, or with None start from the defaults. All mistakes are reported at once."""
+    stack = [*(_ancestry(find_config(config)) if config else []), layers.read_overrides(overrides)]
+    settings: dict[Key, Setting] = {}
+    for layer in stack:
+        _merge(settings, layer)
+    if config and ("name",) not in stack[-2].settings | stack[-1].settings:
+        file = find_config(config).absolute()
+        name = file.parent.name if file.stem == "config" else file.stem
+        settings["name",] = Setting(name or None, str(file))
+
+    problems = [problem for layer in stack for problem in layer.problems]
+    refused: list[Key] = []
+    while True:
+        try:
+            result = Config.model_validate(_nested(settings, refused))
+            break
+        except ValidationError as error:
+            # Keys are only compared with each other once they are valid, so look again without
+            # the ones just refused.
+            found = [p for detail in error.errors() for p in _explain(detail, settings, refused)]
+            problems += [message for _, message in found]
+            newly_refused = [key for key, _ in found if key not in refused]
+            if not newly_refused:
+                break
+            refused += newly_refused
+    if problems:
+        raise UserError("\n".join(dict.fromkeys(problems)))
+    return result
+
+
+def _ancestry(path: Path) -> list[Layer]:
+    """The file's layer, after those that it extends."""
+    chain = [layers.read_file(path)]
+    visited = [path.resolve()]
+    while (parent := chain[0].settings.pop(("extends",), None)) and parent.value is not None:
+        if not isinstance(parent.value, str):
+            raise UserError(f"{parent.origin}: extends takes one name or path.")
+        path = find_config(parent.value, path.parent, f"{parent.origin}: ")
+        if path.resolve() in visited:
+            circle = " -> ".join(file.name for file in (*visited, path))
+            raise UserError(f"{parent.origin}: extends goes in a circle: {circle}.")
+        visited.append(path.resolve())
+        chain.insert(0, layers.read_file(path))
+    return chain
+
+
+def _merge(settings: dict[Key, Setting], layer: Layer) -> None:
+    for key in _reset_by(layer):
+        settings.pop(key, None)
+    folder = layer.file.absolute().parent if layer.file else Path.cwd()
+    for key, setting in layer.settings.items():
+        for old in list(settings):
+            is_replaced = old[: len(key)] == key and (old == key or setting.value != {})
+            was_null = old == key[: len(old)] and settings[old].value != {}
+            if is_replaced or was_null:
+                del settings[old]
+        settings[key] = replace(setting, value=_anchored(key, setting.value, folder))
+
+
+def _reset_by(layer: Layer) -> Iterator[Key]:
+    """The inherited keys that this layer's `arch`, `size` and `init_from` cover."""
+    for key, presets in PRESETS.items():
+        if chosen := layer.settings.get(("model", key)):
+            yield from (("model", name) for name in presets.get(str(chosen.value), ()))
+    if (base := layer.settings.get(("model", "init_from"))) and base.value is not None:
+        yield "data", "tokenizer"
+        for name in layers.fields_of(ModelConfig):
+            if name not in _KEPT_BY_INIT_FROM:
+                yield "model", name
+
+
+def _anchored(key: Key, value: Any, folder: Path) -> Any:
+    """Make input paths absolute, so that they mean the same from any working folder."""
+    if key == ("callbacks",):
+        return [
+            item | {"path": _anchored(("callbacks", "path"), item["path"], folder)}
+            if isinstance(item, dict) and "path" in item
+            else item
+            for item in value
+        ]
+    if not value or not isinstance(value, str) or "\0" in value or "args" in key:
+        return value
+    path = os.path.normpath(folder / os.path.expanduser(value))
+    if key in (("data", "source"), ("data", "val_source")) and value not in DATASET_NAMES:
+        if os.path.exists(path) or not glob.has_magic(value):
+            return path
+        return os.path.join(glob.escape(str(folder)), os.path.expanduser(value))
+    if key == ("model", "init_from") and value not in HUB_ALIASES:
+        return path if os.path.exists(path) else value
+    return path if key[-1] == "path" else value
+
+
+def _nested(settings: dict[Key, Setting], without: list[Key]) -> dict[str, Any]:
+    tree: dict[str, Any] = {}
+    for key, setting in settings.items():
+        if not any(key[: len(refused)] == refused for refused in without):
+            branch = tree
+            for name in key[:-1]:
+                branch = branch.setdefault(name, {})
+            if setting.value == {}:
+                branch.setdefault(key[-1], {})
+            else:
+                branch[key[-1]] = setting.value
+    return tree
+
+
+def _explain(
+    detail: ErrorDetails, settings: dict[Key, Setting], refused: list[Key]
+) -> Iterator[tuple[Key, str]]:
+    """Pydantic's complaint as (the key to blame, a message with its file and line)."""
+    location = tuple(str(part) for part in detail["loc"] if part != "[key]")
+    cause = detail.get("ctx", {}).get("error")
+    if isinstance(cause, Conflicts):
+        for names, message in cause.conflicts:
+            keys = [(*location, name) for name in names]
+            if not any(key in refused for key in keys):
+                yield location, f"{_origin(keys, settings)}: {'.'.join(location)}: {message}."
+    elif location not in refused:
+        message = describe(detail)
+        key = next((key for key in reversed(settings) if key == location), None) or max(
+            (key for key in settings if key == location[: len(key)]), key=len, default=location
+        )
+        yield key, f"{_origin([key], settings)}: {'.'.join(location)[:80]} {message}"
+
+
+def _origin(keys: list[Key], settings: dict[Key, Setting]) -> str:
+    """Where the last of these keys was written, or failing that something in their section."""
+    for prefixes in (keys, [key[:-1] for key in keys]):
+        for key in reversed(settings):
+            if any(key[: len(prefix)] == prefix for prefix in prefixes):
+                return settings[key].origin
+    return "config"
+
+
+def describe(detail: ErrorDetails) -> str:
+    """The end of a sentence that starts with the name of the key or option."""
+    name, kind = str(detail["loc"][-1]), detail["type"]
+    if kind == "missing":
+        return "is missing."
+    if kind == "extra_forbidden":
+        return "is not a known key."
+    wanted = re.sub(r"^(Value error,|Input|String|List|Tuple) ", "", detail["msg"])
+    if kind == "string_pattern_mismatch":
+        wanted = _PATTERN_HINTS.get(name, "should be a name or a path")
+    elif kind == "model_type":
+        wanted = "should hold 'key: value' lines"
+    hint = did_you_mean(str(detail["input"])[:80], re.findall(r"'(.*?)'", wanted))
+    return f"{wanted.split(', unable')[0]}, not {reprlib.repr(detail['input'])}.{hint}"
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_text(self, text: str) -> yaml.ScalarNode:
+        is_ambiguous = text in layers.NULLS or layers.guess_type(text) != text
+        style = '"' if is_ambiguous or not text.isprintable() else None
+        return self.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def dump_config(config: Config) -> str:
+    """YAML with every field spelled out, which `load_config` reads back as the same config."""
+    values = config.model_dump(mode="json")
+    return yaml.dump(values, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=1000)

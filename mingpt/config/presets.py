@@ -1,0 +1,63 @@
+"""Architectures and sizes. Each is only a set of defaults for the fields of `model`."""
+
+from typing import Any
+
+_GPT2: dict[str, Any] = {
+    "position": "learned",
+    "norm": "layernorm",
+    "norm_gain": True,
+    "embedding_norm": False,
+    "final_norm": True,
+    "qk_norm": False,
+    "token_shift": False,
+    "activation": "gelu_tanh",
+    "mlp_ratio": 4.0,
+    "bias": True,
+    "tie_head": True,
+    "init_std": 0.02,
+    "output_init": "scaled",
+}
+_PLAIN = _GPT2 | {"norm": "rmsnorm", "bias": False, "tie_head": False}
+
+ARCHITECTURES: dict[str, dict[str, Any]] = {
+    "gpt2": _GPT2,
+    "microgpt": _PLAIN
+    | {
+        "norm_gain": False,
+        "embedding_norm": True,
+        "final_norm": False,
+        "activation": "relu",
+        "init_std": 0.08,
+        "output_init": "normal",
+    },
+    # SwiGLU has three matrices where the others have two: 8/3 keeps the parameter count.
+    "llama": _PLAIN | {"position": "rope", "activation": "swiglu", "mlp_ratio": 8 / 3},
+    "modern": _PLAIN
+    | {
+        "position": "rope",
+        "norm": "layernorm",  # on a CPU it is one kernel, and RMSNorm is several
+        "norm_gain": False,
+        "embedding_norm": True,
+        "qk_norm": True,
+        "token_shift": True,
+        "activation": "relu2",
+        "mlp_ratio": 3.0,
+        "init_std": 0.06,
+        "output_init": "zero",
+    },
+}
+
+SIZES: dict[str, dict[str, Any]] = {
+    "gpt-nano": {"n_layer": 3, "n_head": 3, "n_embd": 48},
+    "gpt-micro": {"n_layer": 4, "n_head": 4, "n_embd": 128},
+    "gpt-mini": {"n_layer": 6, "n_head": 6, "n_embd": 192},
+    "gpt2": {"n_layer": 12, "n_head": 12, "n_embd": 768, "block_size": 1024},
+    "gpt2-medium": {"n_layer": 24, "n_head": 16, "n_embd": 1024, "block_size": 1024},
+    "gpt2-large": {"n_layer": 36, "n_head": 20, "n_embd": 1280, "block_size": 1024},
+    "gpt2-xl": {"n_layer": 48, "n_head": 25, "n_embd": 1600, "block_size": 1024},
+}
+
+PRESETS = {"arch": ARCHITECTURES, "size": SIZES}
+
+# The fields that may differ from those of trained weights. All others decide what they mean.
+FREE_FIELDS = frozenset({"size", "dropout", "attention", "init_from", "init_std", "output_init"})

@@ -1,0 +1,359 @@
+"""Every config key with its type, default and meaning. The reference page is made from these."""
+
+import io
+from collections.abc import Iterator
+from contextlib import suppress
+from decimal import Decimal
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    model_validator,
+)
+
+from mingpt.config.presets import PRESETS
+
+Conflict = tuple[tuple[str, ...], str]  # the keys that disagree, and how
+
+
+class Conflicts(ValueError):
+    def __init__(self, conflicts: list[Conflict]) -> None:
+        super().__init__("; ".join(message for _, message in conflicts))
+        self.conflicts = conflicts
+
+
+def _whole_number(value: Any) -> Any:
+    """Read '1e4' and '10_000' as integers."""
+    if isinstance(value, bool):
+        raise ValueError("should be a whole number")
+    if isinstance(value, str):
+        with suppress(ArithmeticError):
+            number = Decimal(value)
+            if abs(number) < 2**63 and number == int(number):
+                return int(number)
+    return value
+
+
+def _text_encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), encoding=name)
+    except (LookupError, ValueError):
+        raise ValueError("should be an encoding, such as utf-8, utf-16, cp949 or latin-1") from None
+    return name
+
+
+Natural = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole_number)]
+Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_whole_number)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+BelowOne = Annotated[float, Field(ge=0, lt=1)]
+Name = Annotated[str, Field(pattern=r"^[^\x00]+$")]
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(
+        extra="forbid",
+        frozen=True,
+        allow_inf_nan=False,
+        use_attribute_docstrings=True,
+        validate_by_name=True,
+        serialize_by_alias=True,
+        defer_build=True,
+    )
+
+    def conflicts(self) -> Iterator[Conflict]:
+        return iter(())
+
+    @model_validator(mode="after")
+    def _refuse_conflicts(self) -> Self:
+        if conflicts := list(self.conflicts()):
+            raise Conflicts(conflicts)
+        return self
+
+
+class Component(Section):
+    """A class of your own."""
+
+    path: Annotated[str, Field(pattern=r"^[^\x00]+\.py:\w+$")]
+    """`file.py:ClassName`."""
+    args: dict[str, JsonValue] = {}
+    """Keyword arguments for its constructor."""
+
+
+class DataConfig(Section):
+    """What to learn from."""
+
+    source: Name | None = None
+    """A file, folder or glob, or one of `tinyshakespeare`, `names` and `python-reference`."""
+    format: Literal["text", "lines", "pairs"] = "text"
+    """One stream of text, one example a line, or prompts with responses."""
+    tokenizer: Literal["char", "gpt2", "bpe"] = "char"
+    """Characters, GPT-2's vocabulary, or a byte-level one learned from the training split."""
+    vocab_size: Annotated[Count, Field(ge=258, le=2**20)] = 2048
+    """How many tokens `bpe` learns, at most."""
+    val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
+    """The share of the data that is held out for validation."""
+    val_source: Name | None = None
+    """Validation data of its own. All of `source` is then trained on."""
+    encoding: Annotated[str, AfterValidator(_text_encoding)] = "utf-8"
+    """The encoding of text files."""
+    text_field: str = "text"
+    """The field of a JSONL, CSV or Parquet row that holds its text."""
+    prompt_field: str = "prompt"
+    """The field that holds a pair's prompt."""
+    response_field: str = "response"
+    """The field that holds a pair's response."""
+    template: str = "{prompt}\n"
+    """What the model reads before a pair's response."""
+    dataset: Component | None = None
+    """Your own Dataset class, in place of `source`."""
+
+    def conflicts(self) -> Iterator[Conflict]:
+        lead_in = self.template.removesuffix("{response}")
+        if "{prompt}" not in lead_in or "{response}" in lead_in:
+            yield ("template",), "template needs {prompt}, and {response} can only stand at its end"
+
+    def apply_template(self, prompt: str) -> str:
+        return self.template.removesuffix("{response}").replace("{prompt}", prompt)
+
+
+class LoraConfig(Section):
+    """Low-rank adapters: train these, and freeze the weights of `init_from`."""
+
+    rank: Count = 8
+    """The inner width of each adapter."""
+    alpha: Positive = 16.0
+    """An adapter's output is scaled by alpha / rank."""
+    targets: Annotated[list[str], Field(min_length=1)] = ["c_attn", "c_proj", "c_fc"]
+    """The linear layers to adapt, by the end of their names, such as `attn.c_proj`."""
+
+
+class ModelConfig(Section):
+    """The network. The defaults shown are those of `arch: gpt2`."""
+
+    arch: Literal["gpt2", "microgpt", "llama", "modern"] = "gpt2"
+    """Defaults for the fields from `position` to `output_init`."""
+    size: (
+        Literal["gpt-nano", "gpt-micro", "gpt-mini", "gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl"]
+        | None
+    ) = None
+    """Defaults for `n_layer`, `n_head` and `n_embd`. The gpt2 sizes also set `block_size`."""
+    n_layer: Annotated[Count, Field(le=1024)] = 4
+    """The number of blocks."""
+    n_head: Count = 4
+    """H, the number of attention heads."""
+    n_kv_head: Count | None = None
+    """Fewer key and value heads than H give grouped-query attention. Null: H."""
+    n_embd: Annotated[Count, Field(le=2**17)] = 128
+    """C, the width of the residual stream."""
+    block_size: Annotated[Count, Field(le=2**20)] = 128
+    """T, the longest context in tokens."""
+    window: Count | None = None
+    """A token attends to this many positions, its own included. Null: to all before it."""
+    vocab_size: Count = 50257
+    """V. A run takes it from the tokenizer, so write it only for a dataset that has none."""
+    dropout: BelowOne = 0.0
+    """Dropout on embeddings, attention weights and both residual branches."""
+    attention: Literal["fused", "explicit"] = "fused"
+    """The fastest kernel at hand, or always the written-out maths, for a debugger."""
+    position: Literal["learned", "rope"] = "learned"
+    """A table of position embeddings, or rotated queries and keys."""
+    norm: Literal["layernorm", "rmsnorm"] = "layernorm"
+    """The kind of every norm."""
+    norm_gain: bool = True
+    """Whether norms have learned parameters."""
+    embedding_norm: bool = False
+    """A norm after the embeddings."""
+    final_norm: bool = True
+    """A norm before the head."""
+    qk_norm: bool = False
+    """A norm on each head's queries and keys."""
+    token_shift: bool = False
+    """Each sublayer also reads a learned share of the previous position's input."""
+    activation: Literal["gelu_tanh", "gelu", "relu", "relu2", "swiglu"] = "gelu_tanh"
+    """The MLP's non-linearity."""
+    mlp_ratio: Annotated[Positive, Field(le=1024)] = 4.0
+    """The MLP's inner width, as a multiple of C."""
+    bias: bool = True
+    """Biases in the blocks' linear layers and in LayerNorms."""
+    tie_head: bool = True
+    """The head shares its matrix with the token embeddings."""
+    init_std: Annotated[Positive, Field(le=100)] = 0.02
+    """The standard deviation of the first weights."""
+    output_init: Literal["scaled", "normal", "zero"] = "scaled"
+    """How `c_proj` starts: divided by √(2·n_layer), like the rest, or (an untied head too) at 0."""
+    norm_eps: Positive = 1e-5
+    """Added to the variance in every norm."""
+    rope_base: Annotated[float, Field(ge=1)] = 10000.0
+    """The longest wavelength of RoPE, roughly, in positions over 2π."""
+    init_from: Name | None = None
+    """Fine-tune this MODEL. It supplies the fields above and the tokenizer."""
+    lora: LoraConfig | None = None
+    """Fine-tune with low-rank adapters."""
+    class_: Component | None = Field(None, alias="class")
+    """Your own module, in place of `GPT`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_from_presets(cls, fields: Any) -> Any:
+        if isinstance(fields, dict):
+            for key, presets in PRESETS.items():
+                fields = presets.get(str(fields.get(key)), {}) | fields
+        return fields
+
+    @property
+    def head_size(self) -> int:
+        return self.n_embd // self.n_head
+
+    @property
+    def kv_heads(self) -> int:
+        return self.n_kv_head or self.n_head
+
+    @property
+    def mlp_width(self) -> int:
+        return max(1, round(self.mlp_ratio * self.n_embd))
+
+    def conflicts(self) -> Iterator[Conflict]:
+        if self.lora and not self.init_from:
+            yield ("lora",), "lora adapts trained weights: name them in init_from"
+        if self.init_from and not {"n_embd", "n_head"} <= self.model_fields_set:
+            return  # the shape is not known until the weights are read
+        shape = ("n_embd", "n_head")
+        if self.n_embd % self.n_head:
+            yield shape, f"n_embd ({self.n_embd}) must be a multiple of n_head ({self.n_head})"
+        elif self.position == "rope" and self.head_size % 2:
+            yield shape, f"RoPE needs an even n_embd / n_head, not {self.head_size}"
+        if self.n_head % self.kv_heads:
+            message = f"n_head ({self.n_head}) must be a multiple of n_kv_head ({self.kv_heads})"
+            yield ("n_kv_head", "n_head"), message
+
+
+class OptimizerConfig(Section):
+    """How gradients become updates."""
+
+    name: Literal["adamw", "lion", "muon"] = "adamw"
+    """`muon` updates the blocks' matrices and leaves the rest to AdamW, at the same rate."""
+    learning_rate: Annotated[Positive, Field(le=1e30)] | None = None
+    """The peak rate. Null: 0.3 / width up to 5e-3; 1e-4 to fine-tune, 1e-3 with LoRA; Lion: ÷ 5."""
+    weight_decay: NonNegative = 0.1
+    """Decoupled decay, never on biases, norms or embeddings."""
+    betas: tuple[BelowOne, BelowOne] = (0.9, 0.95)
+    """The averaging rates of AdamW and Lion."""
+    momentum: BelowOne = 0.9
+    """Muon's Nesterov momentum."""
+    schedule: Literal["cosine", "linear", "constant", "wsd"] = "cosine"
+    """The rate after warm-up. `wsd` holds the peak and then falls in a straight line."""
+    warmup_iters: Natural = 100
+    """Steps over which the rate climbs to its peak."""
+    decay_iters: Count | None = None
+    """The step at which the decay ends. Null: `max_iters`."""
+    decay_fraction: Annotated[float, Field(gt=0, le=1)] = 0.4
+    """The share of the steps after warm-up over which `wsd` falls."""
+    min_lr_fraction: Share = 0.1
+    """Where the decay ends, as a share of the peak."""
+    lr_scale: dict[Literal["embedding", "head", "vector"], NonNegative] = {}
+    """Factors on the rate by role: `embedding`, `head`, `vector` (biases and gains)."""
+
+
+Device = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:[0-9]{1,2})?)$")]
+
+
+class TrainerConfig(Section):
+    """The loop."""
+
+    max_iters: Count = 2000
+    """The number of optimiser steps."""
+    batch_size: Annotated[Count, Field(le=2**20)] = 16
+    """B, the examples of one step, over all devices."""
+    micro_batch_size: Count | None = None
+    """Run the batch in parts of this size, to fit memory. The maths stays the same."""
+    grad_norm_clip: NonNegative | None = 1.0
+    """The largest gradient norm. Null or 0: no clipping."""
+    eval_interval: Count = 250
+    """Steps between evaluations. The first and the last step are always evaluated."""
+    eval_tokens: Count = 32768
+    """The size of the fixed validation subset behind `val_loss`."""
+    patience: Count | None = None
+    """Stop early after this many evaluations in a row without a better `val_loss`."""
+    checkpoint_interval: Count = 250
+    """Steps between saves of `last`."""
+    snapshots: Annotated[Natural, Field(le=10_000)] = 0
+    """Also keep this many `step-N` files, spread over the run."""
+    log_interval: Count = 10
+    """Steps between points of the training curves."""
+    sample_interval: Natural | None = None
+    """Steps between samples. Null: at evaluations, as time allows, and at the end. 0: never."""
+    inspect_interval: Natural | None = None
+    """Steps between histograms and attention maps. Null: as time allows. 0: never."""
+    device: Device = "auto"
+    """`auto`, `cpu`, `mps`, `cuda` or `cuda:N`."""
+    precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
+    """The precision of matrix products. Weights and optimiser state stay in float32."""
+    compile: bool = False
+    """Run the model through `torch.compile`."""
+    activation_checkpointing: bool = False
+    """Recompute each block in the backward pass, to save memory."""
+
+
+class SampleConfig(Section):
+    """Samples during training, and this model's defaults afterwards."""
+
+    prompt: str = ""
+    """The text to continue."""
+    num_samples: Annotated[Count, Field(le=10**6)] | None = None
+    """Samples per prompt. Null: 1, or 10 for a list model."""
+    max_new_tokens: Natural = 300
+    """The longest continuation."""
+    temperature: NonNegative = 0.8
+    """Divides the logits. 0 always takes the likeliest token."""
+    top_k: Count | None = None
+    """Keep only this many of the likeliest tokens."""
+    top_p: Annotated[float, Field(gt=0, le=1)] = 1.0
+    """Keep the fewest likeliest tokens that hold this much probability."""
+    min_p: Share = 0.0
+    """Drop tokens less likely than this share of the likeliest one."""
+    repetition_penalty: Annotated[float, Field(ge=1e-3, le=1e3)] = 1.0
+    """Above 1, makes the tokens of the text so far less likely."""
+    stop: list[Annotated[str, Field(min_length=1)]] = []
+    """End before the first of these strings."""
+    seed: Natural | None = None
+    """Null: different text each time."""
+    cache: bool = True
+    """Keep keys and values between tokens. The text is the same without, only slower."""
+    context_stride: Count | None = None
+    """How far a full window moves on. Null: half of `block_size`."""
+
+
+class Config(Section):
+    """One experiment."""
+
+    name: Annotated[str, Field(pattern=r"^[^/\\\x00]*[^/\\.\x00][^/\\\x00]*$")] | None = None
+    """Its folder under `runs/`. Null: the file's name, or for a `config.yaml` its folder's."""
+    seed: Natural = 1337
+    """Decides the first weights, the batches and dropout."""
+    out_dir: Name | None = None
+    """The run's folder. Null: a new `runs/<name>/<number>`."""
+    data: DataConfig = Field(default_factory=DataConfig)
+    model: ModelConfig = Field(default_factory=ModelConfig)
+    optimizer: OptimizerConfig = Field(default_factory=OptimizerConfig)
+    trainer: TrainerConfig = Field(default_factory=TrainerConfig)
+    sample: SampleConfig = Field(default_factory=SampleConfig)
+    callbacks: list[Component] = []
+    """Your own Callback classes."""
+
+    def flat(self) -> dict[str, Any]:
+        """Every value by its dotted key, such as 'model.n_layer'."""
+        values = self.model_dump(mode="json")
+        for section in ("data", "model", "optimizer", "trainer", "sample"):
+            values |= {f"{section}.{key}": value for key, value in values.pop(section).items()}
+        return values
+
+    def with_values(self, section: str, **values: Any) -> "Config":
+        """A copy in which one section has other values, which are taken as valid."""
+        return self.model_copy(update={section: getattr(self, section).model_copy(update=values)})

@@ -1,0 +1,102 @@
+"""Which examples a step trains on, and how they divide over ranks and micro-batches."""
+
+import math
+import random
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from mingpt.data.datasets import TokenDataset
+from mingpt.data.tokenizers import Ids
+from mingpt.model import IGNORED
+
+
+def derive_seed(*numbers: int) -> int:
+    """One 32-bit seed for each combination of numbers."""
+    return int(np.random.SeedSequence([len(numbers), *numbers]).generate_state(1)[0])
+
+
+@lru_cache(maxsize=4)
+def _epoch_order(size: int, seed: int, epoch: int) -> tuple[int, int]:
+    """The offset and stride of a walk that visits each of `size` examples once.
+
+    A stride whose continued fraction has only ones and twos, like the golden ratio's, spreads any
+    run of visits evenly over the data. It needs no memory, and overlapping windows cover the text
+    before they repeat it.
+    """
+    generator = np.random.default_rng([seed, epoch])
+    fraction = 0.0
+    for term in generator.integers(1, 3, size=40):
+        fraction = 1 / (int(term) + fraction)
+    stride = round(size * fraction)
+    while math.gcd(stride, size) != 1:
+        stride += 1
+    return int(generator.integers(size)), stride
+
+
+def batch_indices(size: int, batch_size: int, seed: int, step: int) -> Ids:
+    """A pure function of its arguments, so resuming has no data loader to restore."""
+    indices = []
+    for draw in range(step * batch_size, (step + 1) * batch_size):
+        epoch, visit = divmod(draw, size)
+        offset, stride = _epoch_order(size, seed, epoch)
+        indices.append((offset + visit * stride) % size)
+    return np.array(indices)
+
+
+@dataclass(frozen=True)
+class Batch:
+    x: Tensor
+    y: Tensor
+    lengths: Ids | None = None  # of each row before padding, if they differ
+
+    @property
+    def token_count(self) -> int:
+        return self.x.numel() if self.lengths is None else int(self.lengths.sum())
+
+    @property
+    def target_count(self) -> int:
+        return self.y.numel() if self.y.is_floating_point() else int((self.y != IGNORED).sum())
+
+    def parts(self, size: int | None, rank: int = 0, ranks: int = 1) -> list["Batch"]:
+        """One rank's micro-batches. Rows of like length go together, and spare padding is cut."""
+        if ranks == 1 and (size is None or size >= len(self.x)):
+            return [self]
+        order = np.arange(len(self.x)) if self.lengths is None else self.lengths.argsort(stable=True)
+        order = order[rank::ranks]
+        size = size or len(self.x)
+        return [self._rows(order[start : start + size]) for start in range(0, len(order), size)]
+
+    def _rows(self, rows: Ids) -> "Batch":
+        x, y = self.x[rows], self.y[rows]
+        if self.lengths is None:
+            return Batch(x, y)
+        width = self.lengths[rows].max()
+        return Batch(x[:, :width], y[:, :width] if y.shape == x.shape else y, self.lengths[rows])
+
+
+def collate(dataset: Any, indices: Ids, seed: int) -> Batch:
+    """Stack the examples at `indices`. A dataset that draws random numbers gets `seed`'s."""
+    if type(dataset).__getitem__ is TokenDataset.__getitem__:
+        x, y, lengths = dataset.batch(indices)
+        return Batch(x, y, lengths if lengths.min() < lengths.max() else None)
+
+    torch.default_generator.manual_seed(seed)
+    np.random.seed(seed)
+    random.seed(seed)
+    examples = [dataset[index] for index in indices.tolist()]
+    xs, ys = ([torch.as_tensor(part) for part in parts] for parts in zip(*examples, strict=True))
+    is_ragged = len({x.shape for x in xs}) > 1
+    lengths = np.array([len(x) for x in xs]) if is_ragged else None
+    return Batch(_stack(xs, padding=0), _stack(ys, padding=IGNORED), lengths)
+
+
+def _stack(rows: list[Tensor], padding: int) -> Tensor:
+    if rows[0].dim() == 0:
+        return torch.stack(rows)
+    return pad_sequence(rows, batch_first=True, padding_value=padding)

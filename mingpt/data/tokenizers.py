@@ -1,0 +1,233 @@
+"""Text to ids and back: by character, by byte pairs, or as plain numbers."""
+
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from mingpt.download import model_file
+from mingpt.errors import UserError
+
+Ids = NDArray[np.integer[Any]]
+
+# The boundary token ends a document, a line or a response. This is how every tokenizer spells it.
+BOUNDARY = "<|endoftext|>"
+MAX_CHUNK = 900_000  # tiktoken's pattern overflows its stack on a million spaces
+
+# Byte-pair encoding never merges across these places: before white space that follows a word,
+# before a comma or full stop that follows a letter, and before a boundary.
+_LAST_SAFE_CUT = re.compile(
+    rf"(?s).*(?:(?<=\S)(?=[ \t\r\n])|(?<=[^\W_])(?=[,.，。])|(?<=.)(?={re.escape(BOUNDARY)}))"
+)
+
+
+def safe_chunks(pieces: Iterable[str], size: int = 2**18) -> Iterator[str]:
+    """The same text in chunks of about `size`, which give the same ids as the whole would."""
+    text = ""
+    for piece in pieces:
+        text += piece
+        start = 0
+        while len(text) - start > size:
+            cut = _LAST_SAFE_CUT.match(text, start + 1, start + size)
+            cut = cut or _LAST_SAFE_CUT.match(text, start + 1, start + MAX_CHUNK)
+            if not cut and len(text) - start < MAX_CHUNK:
+                break
+            end = cut.end() if cut else start + MAX_CHUNK - len(BOUNDARY)
+            yield text[start:end]
+            start = end
+        text = text[start:]
+    if text:
+        yield text
+
+
+class UnknownCharacters(UserError):
+    pass
+
+
+class Tokenizer(ABC):
+    token_bytes: list[bytes]  # by id. A token may hold only part of a character.
+    boundary: int | None = None
+
+    @abstractmethod
+    def encode_array(self, text: str) -> Ids: ...
+
+    @abstractmethod
+    def to_dict(self) -> dict[str, Any]: ...
+
+    @staticmethod
+    def from_dict(saved: dict[str, Any]) -> "Tokenizer":
+        kinds: dict[str, Any] = {"char": CharTokenizer, "bpe": BPETokenizer, "id": IdTokenizer}
+        return kinds[saved["kind"]](**{key: saved[key] for key in saved if key != "kind"})
+
+    @property
+    def vocab_size(self) -> int:
+        return len(self.token_bytes)
+
+    def encode(self, text: str) -> list[int]:
+        return self.encode_array(text).tolist()
+
+    def decode(self, ids: Iterable[int]) -> str:
+        return b"".join(self.token_bytes[token] for token in ids).decode(errors="replace")
+
+    def label(self, token: int) -> str:
+        """A token as one line of visible text, with the bytes of a part-character spelled out."""
+        text = self.token_bytes[token].decode(errors="backslashreplace").replace(" ", "␣")
+        return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+    @cached_property
+    def byte_counts(self) -> Ids:
+        """The length of each token in UTF-8. The boundary counts as a newline would."""
+        counts = np.array([len(token) for token in self.token_bytes])
+        if self.boundary is not None:
+            counts[self.boundary] = 1
+        return counts
+
+
+def _code_points(text: str) -> Ids:
+    return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
+
+
+class CharTokenizer(Tokenizer):
+    """One id for each distinct character, in Unicode order, and then perhaps the boundary."""
+
+    _BOUNDARY_STAND_IN = "\udbff"  # half a surrogate pair, which no decoded file holds
+
+    def __init__(self, characters: Iterable[str], has_boundary: bool = False) -> None:
+        self.characters = "".join(sorted(set(characters)))
+        self.boundary = len(self.characters) if has_boundary else None
+        self.token_bytes = [c.encode() for c in [*self.characters, *[BOUNDARY] * has_boundary]]
+        known = _code_points(self.characters + self._BOUNDARY_STAND_IN * has_boundary)
+        self._ids = np.full(int(known.max(initial=0)) + 2, -1, np.int32)  # by code point
+        self._ids[known] = np.arange(len(known))
+
+    @classmethod
+    def learn(cls, texts: Iterable[str], has_boundary: bool = False) -> "CharTokenizer":
+        seen = np.zeros(0x110000, bool)
+        for text in texts:
+            has_boundary |= BOUNDARY in text
+            seen[_code_points(text.replace(BOUNDARY, ""))] = True
+        return cls(map(chr, np.flatnonzero(seen)), has_boundary)
+
+    def encode_array(self, text: str) -> Ids:
+        if self.boundary is not None:
+            text = text.replace(BOUNDARY, self._BOUNDARY_STAND_IN)
+        points = _code_points(text)
+        ids = self._ids.take(points, mode="clip")
+        if ids.min(initial=0) < 0:
+            unknown = [repr(chr(point)) for point in np.unique(points[ids < 0])]
+            more = f" and {len(unknown) - 20} more" if len(unknown) > 20 else ""
+            raise UnknownCharacters(
+                f"This model has no token for {', '.join(unknown[:20])}{more}. It knows the "
+                f"{len(self.characters)} characters of its own data; a model trained with "
+                "data.tokenizer=bpe reads any text."
+            )
+        return ids
+
+    def to_dict(self) -> dict[str, Any]:
+        has_boundary = self.boundary is not None
+        return {"kind": "char", "characters": self.characters, "has_boundary": has_boundary}
+
+
+# GPT-2's files spell each byte as one visible character: itself, or else the next from U+0100 on.
+_HIDDEN_BYTES = [byte for byte in range(256) if byte == 32 or not chr(byte).isprintable()]
+_UNSPELL = {0x100 + index: byte for index, byte in enumerate(_HIDDEN_BYTES)}
+
+
+class BPETokenizer(Tokenizer):
+    """Byte-level byte-pair encoding on tiktoken, from tokens and merges spelled as GPT-2's are."""
+
+    def __init__(self, tokens: list[str], merges: list[str]) -> None:
+        import tiktoken
+        from tiktoken_ext.openai_public import r50k_pat_str
+
+        self.tokens, self.merges = tokens, merges
+        ids = {token: index for index, token in enumerate(tokens)}
+        merged = list(dict.fromkeys(ids[merge.replace(" ", "")] for merge in merges))
+        ordinary = {*merged, *(index for token, index in ids.items() if len(token) == 1)}
+        # tiktoken takes a token's id as the priority of its merge.
+        if merged != sorted(merged) or len(ordinary) != len(merged) + 256:
+            raise ValueError("its tokens are not the 256 bytes and their merges, in order")
+        self.special = {token: index for token, index in ids.items() if index not in ordinary}
+        self.boundary = self.special.get(BOUNDARY)
+        self.token_bytes = [
+            token.translate(_UNSPELL).encode("latin-1") if index in ordinary else token.encode()
+            for index, token in enumerate(tokens)
+        ]
+        self._encoding = tiktoken.Encoding(
+            "bpe",
+            pat_str=r50k_pat_str,
+            mergeable_ranks={self.token_bytes[index]: index for index in ordinary},
+            special_tokens=self.special,
+        )
+
+    @staticmethod
+    @cache
+    def gpt2() -> "BPETokenizer":
+        vocab, merges = (model_file("gpt2", name) for name in ("vocab.json", "merges.txt"))
+        if not vocab or not merges:
+            raise UserError(
+                "Could not download GPT-2's vocabulary from Hugging Face. Check the network, "
+                "or use data.tokenizer=bpe, which learns one from your data."
+            )
+        return BPETokenizer.from_vocab(
+            json.loads(vocab.read_bytes()), merges.read_text("utf-8").splitlines()
+        )
+
+    @classmethod
+    def from_vocab(cls, vocab: dict[str, int], merges: list[Any]) -> "BPETokenizer":
+        """From what Hugging Face's files hold. A merge is 'a b' or ['a', 'b']."""
+        if sorted(vocab.values()) != list(range(len(vocab))):
+            raise ValueError("its ids have gaps")
+        lines = [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]
+        lines = [line for line in lines if line and not line.startswith("#version:")]
+        return cls(sorted(vocab, key=vocab.__getitem__), lines)
+
+    @classmethod
+    def learn(cls, texts: Iterable[str], vocab_size: int) -> "BPETokenizer":
+        import tokenizers
+        from tokenizers.pre_tokenizers import ByteLevel
+
+        learner = tokenizers.Tokenizer(tokenizers.models.BPE())
+        learner.pre_tokenizer = ByteLevel(add_prefix_space=False)
+        trainer = tokenizers.trainers.BpeTrainer(
+            vocab_size=vocab_size - 1,
+            min_frequency=2,
+            initial_alphabet=ByteLevel.alphabet(),
+            show_progress=False,
+        )
+        learner.train_from_iterator((d for text in texts for d in text.split(BOUNDARY)), trainer)
+        learned = json.loads(learner.to_str())["model"]
+        vocab = learned["vocab"] | {BOUNDARY: len(learned["vocab"])}
+        return cls.from_vocab(vocab, learned["merges"])
+
+    def encode_array(self, text: str) -> Ids:
+        encode = self._encoding.encode_to_numpy
+        try:
+            parts = [encode(c, allowed_special="all") for c in safe_chunks([text], MAX_CHUNK)]
+        except UnicodeEncodeError as error:
+            raise UserError("The text holds bytes that are not valid UTF-8.") from error
+        return np.concatenate([np.empty(0, np.uint32), *parts])
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"kind": "bpe", "tokens": self.tokens, "merges": self.merges}
+
+
+class IdTokenizer(Tokenizer):
+    """For a dataset that has no text: '3 1 2' stands for the ids 3, 1 and 2."""
+
+    def __init__(self, vocab_size: int) -> None:
+        self.token_bytes = [f" {token}".encode() for token in range(vocab_size)]
+
+    def encode_array(self, text: str) -> Ids:
+        words = text.split()
+        if not all(w.isdecimal() and len(w) < 12 and int(w) < self.vocab_size for w in words):
+            raise UserError(f"This model reads ids from 0 to {self.vocab_size - 1}, as in '0 1'.")
+        return np.array([int(word) for word in words], np.int64)
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"kind": "id", "vocab_size": self.vocab_size}

@@ -1,0 +1,105 @@
+"""The model's layers on the fastest kernel that is safe on this processor.
+
+Each computes what its namesake in `torch.nn` does, and the tests hold it to that. The choice
+depends on the processor and the shapes alone, never on a timing, so runs repeat bit for bit.
+"""
+
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+CPU: dict[str, Any] = dict(getattr(torch.cpu, "get_capabilities", dict)())
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and bool(CPU.get("avx2"))
+HAS_BFLOAT16 = HAS_ONEDNN and bool(CPU.get("avx512_bf16"))
+# MKL, PyTorch's default for float32, leaves AMD's AVX-512 units idle. oneDNN uses them.
+ONEDNN_BEATS_MKL = HAS_ONEDNN and bool(CPU.get("avx512_f")) and "AMD" in CPU.get("cpu_name", "")
+MIN_ONEDNN_PRODUCTS = 2**23  # below this, the call costs more than it saves
+CUDA_ROW_MULTIPLE = 64  # tensor cores are much faster on 50,304 rows than on 50,257
+MAX_EXPLICIT_POSITIONS = 512  # beyond this, [T, T] weights take too much memory
+
+
+def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(x, weight, bias, "none", [], "")
+
+
+class OneDNNLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        ctx.save_for_backward(x if weight.requires_grad else None, weight)
+        return onednn_linear(x, weight, bias)
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+        x, weight = ctx.saved_tensors
+        x_grad = weight_grad = bias_grad = None
+        rows = grad.flatten(0, -2).contiguous()  # [B·T, out]
+        if ctx.needs_input_grad[0]:
+            x_grad = onednn_linear(rows, weight.T).view(*grad.shape[:-1], -1)
+        if ctx.needs_input_grad[1]:
+            x = x.flatten(0, -2).contiguous()  # [B·T, in]
+            # The first operand is copied, so the narrower one goes there.
+            is_wide = rows.shape[1] > x.shape[1]
+            weight_grad = onednn_linear(x.T, rows.T).T if is_wide else onednn_linear(rows.T, x.T)
+        if ctx.needs_input_grad[2]:
+            bias_grad = rows.sum(0)
+        return x_grad, weight_grad, bias_grad
+
+
+def padded_linear(x: Tensor, weight: Tensor) -> Tensor:
+    """The padding lives inside this call, so no padding id is ever saved, scored or sampled."""
+    rows = len(weight)
+    return F.linear(x, F.pad(weight, (0, 0, 0, -rows % CUDA_ROW_MULTIPLE)))[..., :rows]
+
+
+def _is_eager_cpu(x: Tensor) -> bool:
+    return x.is_cpu and not torch.compiler.is_compiling()
+
+
+class Linear(nn.Linear):
+    def reset_parameters(self) -> None:
+        """Left to `GPT.initialise`, so that loading weights draws no random numbers."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        weight, bias = self.weight, self.bias
+        if (
+            ONEDNN_BEATS_MKL
+            and _is_eager_cpu(x)
+            and x.numel() * self.out_features >= MIN_ONEDNN_PRODUCTS
+            and x.dim() > 1
+            and x.dtype == weight.dtype == torch.float32
+            and not torch.is_autocast_enabled("cpu")
+        ):
+            return OneDNNLinear.apply(x, weight, bias)
+        if x.is_cuda and self.training and bias is None and self.out_features % CUDA_ROW_MULTIPLE:
+            return padded_linear(x, weight)
+        return F.linear(x, weight, bias)
+
+
+class Embedding(nn.Embedding):
+    def reset_parameters(self) -> None:
+        """Left to `GPT.initialise`."""
+
+
+class Dropout(nn.Dropout):
+    """On a CPU, dropout waits for its random numbers. Here one draw serves four elements."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not self.training or not self.p:
+            return x
+        if not _is_eager_cpu(x):
+            return F.dropout(x, self.p)
+        bits = np.random.SFC64(int(torch.randint(2**62, ())))  # so torch's seed still decides
+        draws = bits.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
+        is_kept = torch.from_numpy((draws >= int(self.p * 2**16)).view(np.uint8)).view(x.shape)
+        return (x * is_kept.to(x.dtype)).mul_(1 / (1 - self.p))
+
+
+def fused_attention_pays(q: Tensor, dropout: float) -> bool:
+    """On a CPU, training in 16 bits or with dropout is faster on the written-out maths."""
+    if not _is_eager_cpu(q) or not q.requires_grad:
+        return True
+    return not dropout and (q.dtype == torch.float32 or q.shape[2] > MAX_EXPLICIT_POSITIONS)

@@ -1,0 +1,70 @@
+"""The processes of a torchrun launch. With one process, every method here does nothing."""
+
+import atexit
+import os
+import socket
+from contextlib import AbstractContextManager, nullcontext
+from functools import cache
+from typing import Any, TypeVar
+
+import psutil
+import torch
+from torch import Tensor, distributed, nn
+
+
+T = TypeVar("T")
+
+
+class Ranks:
+    def __init__(self, device: torch.device) -> None:
+        self.count = int(os.environ.get("WORLD_SIZE", 1))
+        self.index = int(os.environ.get("RANK", 0))
+        self.is_first = self.index == 0
+        self.device = device
+        if self.count > 1:
+            _connect(device)
+
+    def wrap(self, model: nn.Module) -> nn.Module:
+        """The model with its gradients averaged over the ranks, during the backward pass."""
+        if self.count == 1:
+            return model
+        return nn.parallel.DistributedDataParallel(model)
+
+    def averaging(self, wrapped: Any, enabled: bool) -> AbstractContextManager[None]:
+        """Gradients need only cross the network with a step's last micro-batch."""
+        return nullcontext() if enabled or self.count == 1 else wrapped.no_sync()
+
+    def sum(self, tensor: Tensor) -> Tensor:
+        if self.count > 1:
+            distributed.all_reduce(tensor)
+        return tensor
+
+    def agree(self, value: T | None) -> T | None:
+        """The value of the first rank that has one. It travels between CPUs, so no GPU waits."""
+        if self.count == 1:
+            return value
+        holder = torch.tensor(self.count if value is None else self.index)
+        distributed.all_reduce(holder, distributed.ReduceOp.MIN)
+        if holder == self.count:
+            return None
+        box = [value]
+        distributed.broadcast_object_list(box, int(holder), device=torch.device("cpu"))
+        return box[0]
+
+
+@cache
+def _connect(device: torch.device) -> None:
+    if distributed.is_initialized():
+        return
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    atexit.register(distributed.destroy_process_group)
+
+
+def launch_id() -> str | None:
+    """Names this torchrun launch, and stays the same when it restarts its workers."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return None
+    agent = psutil.Process(os.getppid())
+    return f"{socket.gethostname()} {agent.pid} {agent.create_time():.0f}"

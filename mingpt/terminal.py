@@ -1,0 +1,66 @@
+"""Notes and progress bars on stderr, and users' text made safe to show."""
+
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+_CONTROL_CHARACTERS = {
+    code: chr(code).encode("unicode_escape").decode()
+    for code in (*range(0x20), *range(0x7F, 0xA0), *range(0xD800, 0xE000))
+    if chr(code) not in "\n\t"
+}
+SECONDS_BETWEEN_PLAIN_LINES = 10
+
+
+def printable(text: str) -> str:
+    """Spell out the characters that a terminal would obey or fail on, such as ESC."""
+    return text.translate(_CONTROL_CHARACTERS)
+
+
+def is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0"
+
+
+def note(message: str) -> None:
+    """Tell the user something that is not a result. Of several ranks, the first one speaks."""
+    if is_first_rank():
+        print(printable(message), file=sys.stderr, flush=True)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 120:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
+
+
+def scaled(amount: float, unit: str = "") -> str:
+    """1234567 becomes '1.23M', or '1.23 MB' with the unit 'B'."""
+    power = sum(amount >= 999.5 * 1000**exponent for exponent in range(6))
+    prefix = " kMGTPE"[power].strip()
+    return f"{amount / 1000**power:.3g}{' ' if unit else ''}{prefix}{unit}"
+
+
+@contextmanager
+def progress_bar(title: str, total: float) -> Iterator[Callable[[float], None]]:
+    """Yield a function that advances a bar, or prints a line now and then if stderr is piped."""
+    if sys.stderr.isatty() and is_first_rank():
+        from rich.console import Console
+        from rich.progress import Progress
+
+        with Progress(console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
+            task = bar.add_task(title, total=total)
+            yield lambda amount: bar.advance(task, amount)
+        return
+
+    done, last_line = 0.0, time.monotonic()
+
+    def advance(amount: float) -> None:
+        nonlocal done, last_line
+        done += amount
+        if time.monotonic() - last_line > SECONDS_BETWEEN_PLAIN_LINES:
+            last_line = time.monotonic()
+            note(f"{title}: {min(done / total, 1):.0%}")
+
+    yield advance
