@@ -1,9 +1,10 @@
 """Which device and precision to compute with, and whether the work fits there."""
 
+import math
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -81,6 +82,8 @@ def choose_device(name: str = "auto") -> torch.device:
     if device.type == "cuda":
         torch.cuda.set_device(device)
         torch.set_float32_matmul_precision("high")  # TF32
+    elif device.type == "cpu":
+        kernels.keep_freed_memory()
     return device
 
 
@@ -96,6 +99,11 @@ def choose_precision(name: str, device: torch.device, parameters: int) -> str:
 
 def count_parameters(model: nn.Module) -> int:
     return sum(parameter.numel() for parameter in model.parameters())
+
+
+def all_finite(tensors: Iterable[Tensor]) -> bool:
+    # One NaN or infinity spoils a sum, which is much quicker than testing each number.
+    return all(math.isfinite(tensor.detach().sum()) for tensor in tensors)
 
 
 def require_compiler() -> None:

@@ -26,6 +26,14 @@ class Diverged(RunFailed):
         )
 
 
+class Interrupted(MingptError):
+    """A signal paused the run, which is saved. The message holds the command that resumes it."""
+
+    def __init__(self, message: str, exit_code: int) -> None:
+        super().__init__(message)
+        self.exit_code = exit_code
+
+
 def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append to a message, or nothing if no choice comes close."""
     nearest = get_close_matches(word, list(choices), n=1)

@@ -4,6 +4,9 @@ Each computes what its namesake in `torch.nn` does, and the tests hold it to tha
 depends on the processor and the shapes alone, never on a timing, so runs repeat bit for bit.
 """
 
+import ctypes
+import platform
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -19,6 +22,15 @@ ONEDNN_BEATS_MKL = HAS_ONEDNN and bool(CPU.get("avx512_f")) and "AMD" in CPU.get
 MIN_ONEDNN_PRODUCTS = 2**23  # below this, the call costs more than it saves
 CUDA_ROW_MULTIPLE = 64  # tensor cores are much faster on 50,304 rows than on 50,257
 MAX_EXPLICIT_POSITIONS = 512  # beyond this, [T, T] weights take too much memory
+
+
+@cache
+def keep_freed_memory() -> None:
+    """Have glibc reuse a step's tensors. Handed back to the system, each page faults again."""
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_threshold = -1, -3  # the numbers of these options in malloc.h
+        ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**26)
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -59,24 +71,28 @@ def _is_eager_cpu(x: Tensor) -> bool:
     return x.is_cpu and not torch.compiler.is_compiling()
 
 
+def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    if (
+        ONEDNN_BEATS_MKL
+        and _is_eager_cpu(x)
+        and x.numel() * weight.shape[0] >= MIN_ONEDNN_PRODUCTS
+        and x.dim() > 1
+        and x.dtype == weight.dtype == torch.float32
+        and not torch.is_autocast_enabled("cpu")
+    ):
+        return OneDNNLinear.apply(x, weight, bias)  # type: ignore[no-untyped-call]
+    is_cuda_training = x.is_cuda and torch.is_grad_enabled()
+    if is_cuda_training and bias is None and weight.shape[0] % CUDA_ROW_MULTIPLE:
+        return padded_linear(x, weight)
+    return F.linear(x, weight, bias)
+
+
 class Linear(nn.Linear):
     def reset_parameters(self) -> None:
         """Left to `GPT.initialise`, so that loading weights draws no random numbers."""
 
     def forward(self, x: Tensor) -> Tensor:
-        weight, bias = self.weight, self.bias
-        if (
-            ONEDNN_BEATS_MKL
-            and _is_eager_cpu(x)
-            and x.numel() * self.out_features >= MIN_ONEDNN_PRODUCTS
-            and x.dim() > 1
-            and x.dtype == weight.dtype == torch.float32
-            and not torch.is_autocast_enabled("cpu")
-        ):
-            return OneDNNLinear.apply(x, weight, bias)
-        if x.is_cuda and self.training and bias is None and self.out_features % CUDA_ROW_MULTIPLE:
-            return padded_linear(x, weight)
-        return F.linear(x, weight, bias)
+        return linear(x, self.weight, self.bias)
 
 
 class Embedding(nn.Embedding):

@@ -38,6 +38,10 @@ class KVCache:
         buffer.scatter_(2, at.index[:, None, :, None].expand_as(new), new)
         return buffer[:, :, : at.visible.shape[-1]]
 
+    def keep_rows(self, rows: list[int]) -> None:
+        self.buffers = {key: buffer[rows] for key, buffer in self.buffers.items()}
+        self.lengths = [self.lengths[row] for row in rows]
+
     def replace_rows(self, rows: list[int], other: "KVCache") -> None:
         for key, buffer in self.buffers.items():
             buffer[rows] = other.buffers[key]

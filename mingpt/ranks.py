@@ -11,13 +11,16 @@ import psutil
 import torch
 from torch import Tensor, distributed, nn
 
-
 T = TypeVar("T")
+
+
+def count_ranks() -> int:
+    return int(os.environ.get("WORLD_SIZE", 1))
 
 
 class Ranks:
     def __init__(self, device: torch.device) -> None:
-        self.count = int(os.environ.get("WORLD_SIZE", 1))
+        self.count = count_ranks()
         self.index = int(os.environ.get("RANK", 0))
         self.is_first = self.index == 0
         self.device = device

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from mingpt.data.batches import collate
+from mingpt.data.batches import collate, spread
 from mingpt.data.tokenizers import Ids, Tokenizer
 from mingpt.devices import Runtime
 from mingpt.model import IGNORED
@@ -49,23 +49,20 @@ def perplexity(loss: float) -> float:
 def evaluating(model: nn.Module) -> Iterator[None]:
     """No dropout and no gradients, and afterwards the model is as it was."""
     was_training = model.training
-    model.eval()
     try:
+        if was_training:
+            model.eval()
         with torch.no_grad():
             yield
     finally:
-        model.train(was_training)
+        if was_training:
+            model.train()
 
 
 def fixed_subset(dataset: Any, tokens: int) -> Ids:
     """Evenly spaced examples that hold about `tokens` tokens, or all if there are no more."""
-
-    def spread(count: int) -> Ids:
-        count = min(len(dataset), count)
-        return np.arange(count) * len(dataset) // count
-
-    probe = collate(dataset, spread(64), seed=0)
-    return spread(math.ceil(tokens * len(probe.x) / probe.token_count))
+    probe = collate(dataset, spread(dataset, 64), seed=0)
+    return spread(dataset, math.ceil(tokens * len(probe.x) / probe.token_count))
 
 
 def score(

@@ -1,10 +1,14 @@
 """Notes and progress bars on stderr, and users' text made safe to show."""
 
 import os
+import shlex
+import shutil
 import sys
+import sysconfig
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from pathlib import Path
 
 _CONTROL_CHARACTERS = {
     code: chr(code).encode("unicode_escape").decode()
@@ -40,6 +44,28 @@ def scaled(amount: float, unit: str = "") -> str:
     power = sum(amount >= 999.5 * 1000**exponent for exponent in range(6))
     prefix = " kMGTPE"[power].strip()
     return f"{amount / 1000**power:.3g}{' ' if unit else ''}{prefix}{unit}"
+
+
+def align(lines: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
+    """Columns of plain text, in which wide characters take their two cells."""
+    from rich.cells import cell_len
+
+    widths = [max(cell_len(cell) for cell in column) for column in zip(*lines, strict=True)]
+
+    def pad(cell: str, column: int) -> str:
+        gap = " " * (widths[column] - cell_len(cell))
+        return gap + cell if column in right else cell + gap
+
+    return "\n".join("  ".join(pad(c, i) for i, c in enumerate(line)).rstrip() for line in lines)
+
+
+def command_prefix() -> str:
+    """What to type before `mingpt`: nothing, or the folder of a .venv that is not activated."""
+    scripts = Path(sysconfig.get_path("scripts"))
+    if shutil.which("mingpt") or not shutil.which("mingpt", path=scripts):
+        return ""
+    is_near = scripts.is_relative_to(Path.cwd())
+    return shlex.quote((scripts.relative_to(Path.cwd()) if is_near else scripts).as_posix()) + "/"
 
 
 @contextmanager

@@ -11,9 +11,12 @@ from torch import Tensor, nn
 from mingpt import devices
 from mingpt.config import Config
 from mingpt.data.batches import Batch, batch_indices, collate, derive_seed
+from mingpt.data.tokenizers import Tokenizer
 from mingpt.errors import Diverged, UserError
 from mingpt.optim import Optimizer, learning_rate_factor, peak_learning_rate
 from mingpt.ranks import Ranks
+
+MEMORY_ADVICE = "Lower trainer.micro_batch_size: the batch then runs in parts, to the same result."
 
 
 class Callback:
@@ -57,6 +60,8 @@ class Trainer:
         dataset: Any,
         config: Config | Mapping[str, Any],
         callbacks: Iterable[Callback] = (),
+        val_dataset: Any = None,  # these two are only kept for the callbacks
+        tokenizer: Tokenizer | None = None,
     ) -> None:
         self.config = Config.model_validate(config)
         self.settings = settings = self.config.trainer
@@ -71,7 +76,7 @@ class Trainer:
             raise UserError(f"trainer.batch_size must be at least the {self.ranks.count} ranks.")
 
         self.model = model.to(device)
-        self.dataset = dataset
+        self.dataset, self.val_dataset, self.tokenizer = dataset, val_dataset, tokenizer
         self.callbacks = list(callbacks)
         muon_dtype = torch.bfloat16 if precision == "bfloat16" else torch.float32
         self.optimizer = Optimizer(model, self.config.optimizer, muon_dtype)
@@ -87,6 +92,7 @@ class Trainer:
 
         self.step = 0  # finished optimiser steps
         self.learning_rate = 0.0
+        self.first_new_step = 0  # the first that this process logs: after a resume, not 0
         self.metrics: dict[str, float] = {}  # what is logged for this step
         self.stop_reason: str | None = None
         self.interrupted_by: int | None = None  # a signal's number
@@ -95,13 +101,18 @@ class Trainer:
         self._loss_sum = torch.zeros((), device=device)  # since the last logged step
         self._first_bad_step = torch.zeros((), dtype=torch.int64, device=device)
         self._last_logged_step = 0
-        self._has_begun = False
         self._signal: int | None = None
         self._tokens, self._seconds = 0, 0.0
 
     @property
     def is_last_step(self) -> bool:
         return self.step >= self.settings.max_iters or self.stop_reason is not None
+
+    @property
+    def will_save(self) -> bool:
+        """Whether `last` is due at this step."""
+        is_due = self.step > 0 and self.is_due(self.settings.checkpoint_interval)
+        return is_due or self.interrupted_by is not None
 
     def is_due(self, interval: int) -> bool:
         return self.step % interval == 0 or self.is_last_step
@@ -119,11 +130,10 @@ class Trainer:
             getattr(callback, event)(self)
 
     def run(self) -> "Trainer":
-        advice = "Lower trainer.micro_batch_size: the batch then runs in parts, to the same result."
         try:
-            with devices.explaining_out_of_memory(advice):
+            with devices.explaining_out_of_memory(MEMORY_ADVICE):
                 self.emit("on_start")
-                if not self._has_begun:
+                if self.step == self.first_new_step == 0:
                     self._log_first_loss()
                     self._close_step()
                 while not self.is_last_step and self.interrupted_by is None:
@@ -198,7 +208,6 @@ class Trainer:
         return norm
 
     def _log_first_loss(self) -> None:
-        self._has_begun = True
         self.model.eval()
         with torch.no_grad():
             self.log(train_loss=self._accumulate(self.batch_for(0), self.model).item())
@@ -262,7 +271,7 @@ class Trainer:
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._has_begun = True
+        self.first_new_step = state["step"] + 1
         self.step, self._last_logged_step = state["step"], state["last_logged_step"]
         self.stop_reason = state["stop_reason"]
         self._loss_sum.copy_(state["loss_sum"])

@@ -1,5 +1,6 @@
 """Which examples a step trains on, and how they divide over ranks and micro-batches."""
 
+import hashlib
 import math
 import random
 from dataclasses import dataclass
@@ -13,12 +14,20 @@ from torch.nn.utils.rnn import pad_sequence
 
 from mingpt.data.datasets import TokenDataset
 from mingpt.data.tokenizers import Ids
+from mingpt.files import digest
 from mingpt.model import IGNORED
 
 
 def derive_seed(*numbers: int) -> int:
     """One 32-bit seed for each combination of numbers."""
     return int(np.random.SeedSequence([len(numbers), *numbers]).generate_state(1)[0])
+
+
+def seed_everything(seed: int) -> None:
+    """Seed the generators that a user's dataset or model might draw from."""
+    torch.default_generator.manual_seed(seed)
+    np.random.seed(seed)
+    random.seed(seed)
 
 
 @lru_cache(maxsize=4)
@@ -67,7 +76,9 @@ class Batch:
         """One rank's micro-batches. Rows of like length go together, and spare padding is cut."""
         if ranks == 1 and (size is None or size >= len(self.x)):
             return [self]
-        order = np.arange(len(self.x)) if self.lengths is None else self.lengths.argsort(stable=True)
+        order = (
+            np.arange(len(self.x)) if self.lengths is None else self.lengths.argsort(stable=True)
+        )
         order = order[rank::ranks]
         size = size or len(self.x)
         return [self._rows(order[start : start + size]) for start in range(0, len(order), size)]
@@ -86,14 +97,27 @@ def collate(dataset: Any, indices: Ids, seed: int) -> Batch:
         x, y, lengths = dataset.batch(indices)
         return Batch(x, y, lengths if lengths.min() < lengths.max() else None)
 
-    torch.default_generator.manual_seed(seed)
-    np.random.seed(seed)
-    random.seed(seed)
+    seed_everything(seed)
     examples = [dataset[index] for index in indices.tolist()]
     xs, ys = ([torch.as_tensor(part) for part in parts] for parts in zip(*examples, strict=True))
     is_ragged = len({x.shape for x in xs}) > 1
     lengths = np.array([len(x) for x in xs]) if is_ragged else None
     return Batch(_stack(xs, padding=0), _stack(ys, padding=IGNORED), lengths)
+
+
+def spread(dataset: Any, count: int) -> Ids:
+    """The indices of `count` evenly spaced examples, or of all if there are no more."""
+    count = min(len(dataset), count)
+    return np.array([place * len(dataset) // count for place in range(count)])
+
+
+def fingerprint_of(*datasets: Any) -> str:
+    """Tells users' datasets apart by their lengths and a sample of their examples."""
+    samples = [collate(dataset, spread(dataset, 256), seed=0) for dataset in datasets]
+    contents = [
+        hashlib.sha256(t.numpy().tobytes()).hexdigest() for s in samples for t in (s.x, s.y)
+    ]
+    return digest(list(map(len, datasets)), contents)
 
 
 def _stack(rows: list[Tensor], padding: int) -> Tensor:

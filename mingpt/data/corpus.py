@@ -3,28 +3,25 @@
 import hashlib
 import json
 import os
-import shutil
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from mingpt.config import DataConfig
 from mingpt.data import nanogpt
 from mingpt.data.cache import cached, identify, mapped, write_json
 from mingpt.data.datasets import ExampleDataset, TokenDataset
-from mingpt.data.sources import find_files, kind_of
+from mingpt.data.sources import find_files
 from mingpt.data.splits import Chunk, Splitter, content_hash
 from mingpt.data.tokenizers import BOUNDARY, BPETokenizer, CharTokenizer, Ids, Tokenizer
-from mingpt.errors import RunFailed, UserError
-from mingpt.files import PARTIAL_SUFFIX, cache_folder, digest, flush_to_disk, sha256
+from mingpt.errors import UserError
+from mingpt.files import digest
 from mingpt.terminal import progress_bar
 
 LAYOUT_VERSION = 1  # part of every cache key: raise it when the same input gives other files

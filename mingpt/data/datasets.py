@@ -20,6 +20,8 @@ class TokenDataset(Dataset[tuple[Tensor, Tensor]]):
     the short tail, so that every token but the first is a target once.
     """
 
+    is_stream = True
+
     def __init__(self, ids: Ids, tokenizer: Tokenizer, block_size: int, tiled: bool = False):
         self.ids, self.tokenizer, self.block_size, self.tiled = ids, tokenizer, block_size, tiled
 
@@ -57,6 +59,8 @@ class ExampleDataset(TokenDataset):
     One that is longer than `block_size` loses the start of its prompt, down to half the context,
     and then its own end.
     """
+
+    is_stream = False
 
     def __init__(self, ids: Ids, index: Ids, tokenizer: Tokenizer, block_size: int) -> None:
         super().__init__(ids, tokenizer, block_size)

@@ -44,7 +44,7 @@ def read(
             "Token files come as one train.bin with a val.bin beside it or in data.val_source. "
             "To read only the text files of a folder, give a glob such as 'folder/*.txt'."
         )
-    paths = {"val": val[0], **{"train": path for path in train}}
+    paths = {"train": train[0], "val": val[0]} if train else {"val": val[0]}
     tokenizer = _tokenizer_beside(val[0])
     if expected and expected.token_bytes != tokenizer.token_bytes:
         raise UserError(f"{val[0]} was written with another tokenizer than this model's.")

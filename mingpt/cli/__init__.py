@@ -1,0 +1,51 @@
+"""The `mingpt` command: arguments, output and exit codes. Commands import torch when they run."""
+
+import gc
+import io
+import os
+import sys
+
+import typer
+
+from mingpt.cli import inspecting, models, training
+from mingpt.errors import MingptError
+from mingpt.terminal import note, printable
+
+app = typer.Typer(
+    help="Train, watch and understand a GPT.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+# Overrides may be typed as --key=value, so these commands take options that they do not know.
+for command in (training.train, training.resume, training.sweep, training.prepare):
+    app.command(context_settings={"ignore_unknown_options": True})(command)
+app.command()(training.runs)
+app.command()(training.new)
+app.command()(models.sample)
+app.command("eval")(models.evaluate)
+app.command()(models.export)
+app.command(context_settings={"ignore_unknown_options": True})(inspecting.trace)
+app.command(context_settings={"ignore_unknown_options": True})(inspecting.check)
+app.command()(inspecting.explain)
+
+
+def main() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    # Importing torch makes a million objects, none of them garbage. Seldom looking saves 0.3 s.
+    gc.set_threshold(100_000)
+    try:
+        app(prog_name="mingpt")
+    except (MingptError, OSError) as error:
+        exit_code = getattr(error, "exit_code", 1)
+        if "RANK" in os.environ and exit_code != 0:  # the fault may be this rank's alone
+            print(printable(f"rank {os.environ['RANK']}: {error}"), file=sys.stderr)
+        else:
+            note(str(error))
+        sys.exit(exit_code)
+    finally:
+        gc.freeze()

@@ -1,0 +1,56 @@
+"""The arguments and the output that commands share."""
+
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from mingpt.errors import UserError
+from mingpt.terminal import is_first_rank, printable
+
+Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
+Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
+Precision = Annotated[
+    str, Option(help="Of the linear layers' weights: float32, bfloat16, float16 or int8.")
+]
+Model = Annotated[
+    str | None,
+    Argument(
+        help="A checkpoint, a run or experiment folder, or a Hugging Face id or folder. "
+        "Default: the newest run."
+    ),
+]
+TrustedConfig = Annotated[
+    str | None, Option("--config", help="The config that names this model's own classes.")
+]
+PromptFile = Annotated[Path | None, Option(help="A UTF-8 file that holds one prompt.")]
+
+
+def words(metavar: str) -> Any:
+    return Argument(metavar=metavar, help="Overrides look like trainer.max_iters=500.")
+
+
+def split_words(given: Sequence[str] | None) -> tuple[str | None, list[str]]:
+    """The first word, unless it is an override, and the overrides."""
+    if given and ("=" not in given[0] or os.path.exists(given[0])) and given[0][:2] != "--":
+        return given[0], list(given[1:])
+    return None, list(given or [])
+
+
+def read_prompt(path: Path) -> str:
+    try:
+        return path.read_text("utf-8-sig")
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}.") from error
+    except UnicodeError as error:
+        raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+
+
+def report(result: Any, text: str, as_json: bool) -> None:
+    if is_first_rank():
+        # JSON has no NaN or infinity, so they become null.
+        finite = json.loads(json.dumps(result), parse_constant=lambda name: None)
+        print(json.dumps(finite) if as_json else printable(text), flush=True)

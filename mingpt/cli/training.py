@@ -1,0 +1,147 @@
+"""Commands that make, carry on and compare runs."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from mingpt.cli.common import Json, report, split_words, words
+from mingpt.config import load_config
+from mingpt.config.loader import DEFAULT_CONFIG
+from mingpt.errors import UserError
+from mingpt.runs import RUNS, Run, find_run, runs_under
+from mingpt.terminal import align, command_prefix, note
+
+
+def train(
+    given: Annotated[list[str] | None, words("[CONFIG] [KEY=VALUE]...")] = None,
+    as_json: Json = False,
+) -> None:
+    """Train a config: a file, or a shipped one such as shakespeare_char. Default: quickstart."""
+    name, overrides = split_words(given)
+    config = load_config(name or DEFAULT_CONFIG, overrides)
+
+    from mingpt import experiment
+
+    _report_run(experiment.train(config), as_json)
+
+
+def resume(
+    given: Annotated[list[str] | None, words("[RUN] [KEY=VALUE]...")] = None, as_json: Json = False
+) -> None:
+    """Carry on from a run's last checkpoint. Default: the newest run."""
+    name, overrides = split_words(given)
+    run = find_run(name)
+    load_config(run.config_file, overrides)
+
+    from mingpt import experiment
+
+    _report_run(experiment.resume(run, overrides), as_json)
+
+
+def _report_run(run: Run, as_json: bool) -> None:
+    summary = run.summary()
+    text = f"{run}: step {summary['step']}"
+    names = {"val_loss": "val_loss", "best_val_loss": "best", "val_loss_full": "whole split"}
+    text += "".join(f", {n} {summary[key]:.4f}" for key, n in names.items() if summary[key])
+    report(summary, text, as_json)
+    config = load_config(run.config_file)
+    model = run.quoted + (f" --config {run.quoted}" if config.model.class_ else "")
+    prefix, logs = command_prefix(), "runs" if run.folder.is_relative_to(RUNS) else run.quoted
+    lines = [
+        [f"  {prefix}mingpt sample {model}", "write text"],
+        [f"  {prefix}mingpt trace {run.quoted}", "follow every tensor of a step"],
+        [f"  {prefix}tensorboard --logdir {logs}", "see the curves"],
+        [f"  {prefix}mingpt new NAME --data FILE", "train on your own text"],
+    ]
+    note(f"Next:\n{align(lines)}")
+
+
+def prepare(
+    given: Annotated[list[str], words("CONFIG [KEY=VALUE]...")], as_json: Json = False
+) -> None:
+    """Tokenise a config's data into the cache. `train` does so too, when it is needed."""
+    config = load_config(*split_words(given))
+    if config.data.dataset:
+        raise UserError("This config's data comes from a class, so there is nothing to prepare.")
+
+    from mingpt.data import corpus
+
+    tokenizer = None
+    if config.model.init_from:
+        from mingpt.assembly import adopt_base_model
+
+        config, base = adopt_base_model(config)
+        tokenizer = base.tokenizer if base else None
+    prepared = corpus.prepare(config.data, tokenizer)
+    result = {f"{side}_tokens": len(ids) for side, ids in prepared.ids.items()}
+    result["vocab_size"] = prepared.tokenizer.vocab_size
+    text = ", ".join(f"{key} {count:,}" for key, count in result.items())
+    report(result | {"folder": str(prepared.folder)}, f"{text} in {prepared.folder}", as_json)
+
+
+def sweep(given: Annotated[list[str], words("CONFIG KEY=A,B,C...")], as_json: Json = False) -> None:
+    """Train every combination of values, skip those that are done, and rank them."""
+    name, axes = split_words(given)
+
+    from mingpt.sweep import sweep as run_sweep
+
+    done = run_sweep(name or DEFAULT_CONFIG, axes)
+
+    def rank(run: Run) -> tuple[bool, float]:
+        summary = run.summary()
+        return summary["status"] == "diverged", summary["best_val_loss"] or 0.0
+
+    _report_table(sorted(done, key=rank), as_json)
+
+
+def runs(
+    folder: Annotated[Path, Argument(help="Where to look.")] = RUNS, as_json: Json = False
+) -> None:
+    """List runs, oldest first, with the keys in which they differ."""
+    _report_table(runs_under(folder), as_json)
+
+
+def _report_table(found: list[Run], as_json: bool) -> None:
+    configs: list[dict[str, Any]] = []
+    for run in found:
+        try:
+            configs.append(load_config(run.config_file).flat())
+        except UserError as error:
+            note(str(error))
+            configs.append({})
+    readable = [config for config in configs if config]
+    keys = [k for k in (readable or [{}])[0] if any(c[k] != readable[0][k] for c in readable)]
+    keys = [key for key in keys if key != "name"]
+    rows: list[dict[str, Any]] = [
+        run.summary() | {"config": {key: config.get(key) for key in keys}}
+        for run, config in zip(found, configs, strict=True)
+    ]
+    shown = keys[:8]
+    lines = [["run", "status", "step", "best_val_loss", *(key.split(".")[-1] for key in shown)]]
+    for row in rows:
+        loss = "" if row["best_val_loss"] is None else f"{row['best_val_loss']:.4f}"
+        values = (repr(row["config"][key]).strip("'")[-24:] for key in shown)
+        lines.append([row["run"], row["status"], str(row["step"]), loss, *values])
+    report(rows, align(lines, right=(2, 3)) if rows else "There are no runs yet.", as_json)
+    if len(keys) > len(shown) and not as_json:
+        note(f"They differ in {len(keys) - len(shown)} more keys: see --json, or name one folder.")
+
+
+def new(
+    name: Annotated[str, Argument(help="The project's folder under projects/.")],
+    data: Annotated[str, Option(help="A file, folder or glob.")],
+    arch: Annotated[str | None, Option(help="modern (default), gpt2, llama or microgpt.")] = None,
+    data_format: Annotated[str | None, Option("--format", help="text, lines or pairs.")] = None,
+    encoding: Annotated[str | None, Option(help="The files' encoding, if not UTF-8.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write projects/NAME/config.yaml, fitted to your data."""
+    from mingpt.scaffold import new_project
+
+    given = {"model.arch": arch, "data.format": data_format, "data.encoding": encoding}
+    path, plan = new_project(name, data, {key: value for key, value in given.items() if value})
+    choices = {key: {"value": value, "reason": why} for key, (value, why) in plan.choices.items()}
+    report({"config": str(path), "choices": choices}, f"# {path}\n{plan.to_yaml()}", as_json)
+    note(f"Next: {command_prefix()}mingpt train {shlex.quote(path.as_posix())}")

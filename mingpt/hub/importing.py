@@ -1,0 +1,134 @@
+"""A GPT-2 from the Hugging Face hub, or from a folder, as one of our checkpoints."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import torch
+from safetensors import SafetensorError
+from safetensors.torch import load_file
+from torch import Tensor
+
+from mingpt import devices
+from mingpt.checkpoint import Checkpoint
+from mingpt.config import Config, DataConfig, ModelConfig
+from mingpt.data.tokenizers import BOUNDARY, BPETokenizer, CharTokenizer, Tokenizer
+from mingpt.download import model_file
+from mingpt.errors import UserError
+from mingpt.hub import ACTIVATIONS, is_stored_transposed
+
+GPT2_VOCAB_SIZE = 50257
+# The settings that change the maths, each with the one value that our GPT computes.
+REQUIRED_SETTINGS: dict[str, Any] = {
+    "model_type": "gpt2",
+    "scale_attn_weights": True,
+    "scale_attn_by_inverse_layer_idx": False,
+    "add_cross_attention": False,
+    "quantization_config": None,
+}
+
+
+def import_gpt2(name: str) -> Checkpoint:
+    config_file = model_file(name, "config.json")
+    if config_file is None:
+        raise UserError(
+            f"Could not get '{name}' from Hugging Face. Check the id and the network; a private "
+            "or gated model also needs `hf auth login`."
+        )
+    try:
+        model = _model_config(name, json.loads(config_file.read_bytes()))
+        blocks = model.n_layer * model.n_embd * (4 * model.n_embd + 2 * model.mlp_width)
+        size = blocks + model.vocab_size * model.n_embd
+        devices.require_memory(4 * size, torch.device("cpu"), name, "Choose a smaller model.")
+        tokenizer = _tokenizer(name, model.vocab_size)
+        weights = _weights(name, model, tokenizer.vocab_size)
+    except (ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
+        raise UserError(f"Cannot import {name}: {type(error).__name__}: {error}") from error
+    kind: Any = "gpt2" if tokenizer.vocab_size == GPT2_VOCAB_SIZE else tokenizer.to_dict()["kind"]
+    model = model.model_copy(update={"vocab_size": tokenizer.vocab_size})
+    config = Config(name=Path(name).name, model=model, data=DataConfig(tokenizer=kind))
+    return Checkpoint(config, tokenizer, weights)
+
+
+def _model_config(name: str, settings: dict[str, Any]) -> ModelConfig:
+    activation = settings.get("activation_function", "gelu_new")
+    refused = [key for key, value in REQUIRED_SETTINGS.items() if settings.get(key, value) != value]
+    refused += [] if activation in ACTIVATIONS else ["activation_function"]
+    if refused:
+        found = ", ".join(f"{key}={settings[key]}" for key in refused)
+        raise UserError(f"Cannot import {name}: mingpt computes plain GPT-2, and it has {found}.")
+    width = settings.get("n_embd", 768)
+    return ModelConfig.model_validate(
+        {
+            "n_layer": settings.get("n_layer", 12),
+            "n_head": settings.get("n_head", 12),
+            "n_embd": width,
+            "block_size": settings.get("n_positions", 1024),
+            "vocab_size": settings.get("vocab_size", GPT2_VOCAB_SIZE),
+            "mlp_ratio": (settings.get("n_inner") or 4 * width) / width,
+            "activation": ACTIVATIONS[activation],
+            "norm_eps": settings.get("layer_norm_epsilon", 1e-5),
+            "tie_head": settings.get("tie_word_embeddings", True),
+            "dropout": settings.get("resid_pdrop", 0.1),
+            "init_from": name,
+        }
+    )
+
+
+def _tokenizer(name: str, rows: int) -> Tokenizer:
+    path = model_file(name, "tokenizer.json", "vocab.json")
+    if path is None:
+        if rows < GPT2_VOCAB_SIZE:
+            raise UserError(f"{name} has no tokenizer.json, and too few tokens to use GPT-2's.")
+        return BPETokenizer.gpt2()
+    content = json.loads(path.read_bytes())
+    if path.name == "tokenizer.json":
+        return _from_tokenizer_file(content)
+    merges, added = model_file(name, "merges.txt"), path.with_name("added_tokens.json")
+    if merges is None:
+        raise UserError(f"{name} has a vocab.json without its merges.txt.")
+    content |= json.loads(added.read_bytes()) if added.exists() else {}
+    return BPETokenizer.from_vocab(content, merges.read_text("utf-8").split("\n"))
+
+
+def _from_tokenizer_file(content: dict[str, Any]) -> Tokenizer:
+    added = {token["content"]: token["id"] for token in content["added_tokens"]}
+    vocab, merges = content["model"]["vocab"] | added, content["model"].get("merges")
+    splitter = content.get("pre_tokenizer") or {}
+    if not content.get("normalizer"):
+        if splitter.get("type") == "ByteLevel" and not splitter.get("add_prefix_space"):
+            return BPETokenizer.from_vocab(vocab, merges)
+        by_character = CharTokenizer("".join(vocab.keys() - {BOUNDARY}), BOUNDARY in vocab)
+        tokens = [token.encode() for token in sorted(vocab, key=vocab.get)]
+        if not splitter and not merges and tokens == by_character.token_bytes:
+            return by_character
+    raise ValueError("its tokenizer is neither GPT-2's kind of byte pairs nor one of characters")
+
+
+def _weights(name: str, model: ModelConfig, vocab_size: int) -> dict[str, Tensor]:
+    first = model_file(name, "model.safetensors", "model.safetensors.index.json")
+    if first is None:
+        raise UserError(
+            f"Could not get the model.safetensors of {name}. Check the network. Weights in a "
+            "pytorch_model.bin are a pickle, which could run code, so they are not read."
+        )
+    files = [first]
+    if first.suffix == ".json":
+        files = []
+        for shard in sorted(set(json.loads(first.read_bytes())["weight_map"].values())):
+            path = model_file(name, shard) if Path(shard).name == shard else None
+            if path is None:
+                raise UserError(f"The shard '{shard}' is not among the files of {name}.")
+            files.append(path)
+
+    weights = {}
+    for path in files:
+        for key, tensor in load_file(path).items():
+            key = key.removeprefix("transformer.")
+            is_mask = key.endswith((".attn.bias", ".attn.masked_bias"))
+            if is_mask or (key == "lm_head.weight" and model.tie_head):
+                continue
+            if key in ("wte.weight", "lm_head.weight"):
+                tensor = tensor[:vocab_size]  # further rows are padding, which no text has
+            weights[key] = tensor.T if is_stored_transposed(key) else tensor
+    return weights

@@ -1,0 +1,242 @@
+"""Pre-flight tests of a model, its data and its optimiser. Each works on a copy of the model."""
+
+import copy
+import math
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import psutil
+import torch
+from torch import Tensor, nn
+
+from mingpt.config import Config, SampleConfig
+from mingpt.data.batches import collate, spread
+from mingpt.data.datasets import TokenDataset
+from mingpt.inspection.overlap import shared_with_training
+from mingpt.inspection.probes import attention_weights
+from mingpt.sampling import Decoder, Row, takes_cache
+from mingpt.scoring import evaluating, fixed_subset, score
+from mingpt.trainer import Callback, Trainer
+
+STEPS_TO_MOVE = 5  # a zero-started layer passes no gradient back until it has moved itself
+OVERFIT_STEPS = 300
+OVERFIT_TARGET = 0.1
+MAX_SHARED_VALIDATION = 0.1
+TOLERANCE = 1e-4  # of the logits' range
+
+
+@dataclass(frozen=True)
+class Check:
+    name: str
+    passed: bool | None  # None if it does not apply
+    figure: str
+    advice: str = ""  # what to try if it fails
+
+
+@dataclass(frozen=True)
+class Forecast:
+    seconds: float
+    memory_bytes: int
+    passes: float
+
+
+class _StepProbe(Callback):
+    def __init__(self) -> None:
+        self.with_gradient: set[str] = set()
+        self.norms: list[tuple[float, float]] = []  # before and after clipping
+
+    def on_before_step(self, trainer: Trainer) -> None:
+        grads = {n: p.grad for n, p in trainer.model.named_parameters() if p.grad is not None}
+        self.with_gradient |= {name for name, grad in grads.items() if grad.any()}
+        after = nn.utils.get_total_norm(grads.values())
+        self.norms.append((float(trainer.grad_norm), float(after)))
+
+
+class Preflight:
+    def __init__(self, model: nn.Module, train: Any, val: Any, config: Config) -> None:
+        self.model, self.train, self.val, self.config = model, train, val, config
+        examples = collate(train, spread(train, 2), seed=0)
+        self.x, self.y = examples.x, examples.y
+
+    def checks(self) -> Iterator[Check]:
+        yield self._first_loss()
+        scrambled = self._scrambled_copy()
+        yield self._attention(scrambled)
+        yield self._causality(scrambled)
+        yield from self._gradients()
+        yield self._repeatability(scrambled)
+        yield self._cache(scrambled)
+        yield self._overfitting()
+        yield self._overlap()
+
+    def _trainer(self, dataset: Any, config: Config, *callbacks: Callback) -> Trainer:
+        quiet = config.with_values("trainer", compile=False, log_interval=2**30, max_iters=2**30)
+        steps = config.optimizer.decay_iters or config.trainer.max_iters
+        quiet = quiet.with_values("optimizer", decay_iters=steps)
+        return Trainer(copy.deepcopy(self.model), dataset, quiet, callbacks)
+
+    @torch.no_grad()
+    def _scrambled_copy(self) -> nn.Module:
+        """Layers that start at zero would hide a broken mask or cache."""
+        model = copy.deepcopy(self.model).eval()
+        generator = torch.Generator().manual_seed(0)
+        for parameter in model.parameters():
+            if parameter.dim() > 1:
+                parameter.normal_(std=parameter.shape[-1] ** -0.5, generator=generator)
+        return model
+
+    def _first_loss(self) -> Check:
+        name, uniform = "first loss is near ln V", math.log(self.config.model.vocab_size)
+        with evaluating(self.model):
+            batch = collate(self.train, spread(self.train, max(2, 1024 // self.x[0].numel())), 0)
+            loss = float(self.model(batch.x, batch.y)[1])
+        if self.config.model.init_from:
+            return Check(name, None, f"{loss:.3f}, from trained weights")
+        advice = "Too high: lower model.init_std. Too low: the targets may be visible in the input."
+        is_near = -0.1 * uniform < loss - uniform < max(0.3, 0.15 * uniform)
+        return Check(name, is_near, f"{loss:.3f}, and ln V = {uniform:.3f}", advice)
+
+    def _attention(self, model: nn.Module) -> Check:
+        name = "attention rows sum to 1, and the future has weight 0"
+        layers = attention_weights(model, self.x[:1, :256])
+        if not layers:
+            return Check(name, None, "the model has no AttentionCore to watch")
+        error = float(torch.stack([(w.sum(-1) - 1).abs().max() for w in layers]).max())
+        future = float(torch.stack([weights.triu(1).abs().max() for weights in layers]).max())
+        figure = f"sums are off by {error:.1e}; the future has {future:.2g}"
+        advice = "Mask later positions with -inf, and then take the softmax over the last axis."
+        return Check(name, error < 1e-4 and future == 0, figure, advice)
+
+    def _causality(self, model: nn.Module) -> Check:
+        x, change = self.x[:1], 0.0
+        with evaluating(model):
+            logits = model(x, None)[0]
+            for kept in {1, x.shape[1] // 2, x.shape[1] - 1} - {0}:
+                edited = torch.cat(
+                    [x[:, :kept], (x[:, kept:] + 1) % self.config.model.vocab_size], 1
+                )
+                change = max(change, _distance(model(edited, None)[0][:, :kept], logits[:, :kept]))
+        advice = "Something mixes positions without a causal mask: look for a mean, norm or shift."
+        name = "later tokens cannot change earlier logits"
+        return Check(name, change < TOLERANCE, f"they change by {change:.1e}", advice)
+
+    def _gradients(self) -> Iterator[Check]:
+        """A few real steps, which also give the forecast its pace."""
+        probe = _StepProbe()
+        trainer = self._trainer(self.train, self.config, probe)
+        self.step_seconds, self.memory = math.inf, 0
+        trainer.model.register_forward_hook(lambda *_: self._note_memory(trainer))
+        for _ in range(STEPS_TO_MOVE):
+            started = time.perf_counter()
+            trainer.train_step()
+            trainer.runtime.synchronize()
+            self.step_seconds = min(self.step_seconds, time.perf_counter() - started)
+            self._note_memory(trainer)
+        few = fixed_subset(self.val, 2048)
+        started = time.perf_counter()
+        score(trainer.model, self.val, trainer.runtime.for_scoring(), indices=few)
+        self.seconds_per_val_example = (time.perf_counter() - started) / len(few)
+
+        trained = {name: p for name, p in trainer.model.named_parameters() if p.requires_grad}
+        stuck = [
+            name
+            for name, parameter in trained.items()
+            if name not in probe.with_gradient
+            or torch.equal(parameter.cpu(), self.model.get_parameter(name))
+        ]
+        figure = f"{len(trained) - len(stuck)} of {len(trained)} within {STEPS_TO_MOVE} steps"
+        yield Check(
+            "every parameter gets a gradient and moves",
+            not stuck,
+            figure + (f"; not {', '.join(stuck[:4])}" if stuck else ""),
+            "Look for an unused layer, a .detach(), or a learning rate or lr_scale of nearly 0.",
+        )
+        limit = self.config.trainer.grad_norm_clip or math.inf
+        is_sound = all(
+            0 < before < 1000 and math.isclose(after, min(before, limit), rel_tol=1e-2)
+            for before, after in probe.norms
+        )
+        before, after = max(probe.norms, key=lambda pair: (math.isnan(pair[0]), pair[0]))
+        yield Check(
+            "the gradient norm is sound, and is clipped",
+            is_sound,
+            f"at most {before:.3g} before clipping, and {after:.3g} after",
+            "Lower optimizer.learning_rate or model.init_std, and make the loss a mean, not a sum.",
+        )
+
+    def _note_memory(self, trainer: Trainer) -> None:
+        device = trainer.runtime.device
+        if device.type == "cuda":
+            self.memory = torch.cuda.max_memory_allocated(device)
+        else:  # less the original model, which a run would not hold twice
+            spare = sum(parameter.nbytes for parameter in self.model.parameters())
+            self.memory = max(self.memory, psutil.Process().memory_info().rss - spare)
+
+    def _repeatability(self, model: nn.Module) -> Check:
+        with evaluating(model):
+            change = _distance(model(self.x[:1], None)[0], model(self.x[:1], None)[0])
+        advice = "Something random ignores eval(): pass training=self.training to F.dropout."
+        return Check(
+            "eval mode repeats itself", change == 0, f"runs differ by {change:.1e}", advice
+        )
+
+    def _cache(self, model: nn.Module) -> Check:
+        name = "cached equals uncached"
+        if not takes_cache(model):
+            return Check(name, None, "forward takes no cache")
+        ids = self.x[0, :12].tolist()
+        routes = []
+        for cache in (True, False):
+            row, logits = Row(ids[:1]), []
+            decoder = Decoder(model, [row], self.config.model.block_size, SampleConfig(cache=cache))
+            for token in ids:
+                logits.append(torch.from_numpy(decoder.next_logits()))
+                row.ids.append(token)
+            routes.append(torch.cat(logits))
+        change = _distance(*routes)
+        advice = "A layer that reads earlier positions must keep them with at.cache.remember()."
+        return Check(name, change < TOLERANCE, f"logits differ by {change:.1e}", advice)
+
+    def _overfitting(self) -> Check:
+        """One example, since two that start alike and then differ could never both be learned."""
+        config = self.config.with_values("trainer", batch_size=1).with_values(
+            "optimizer", schedule="constant", warmup_iters=10, weight_decay=0.0
+        )
+        x, y = self.x[0], self.y[0]
+        if x.shape == y.shape and (y[:64] >= 0).any():
+            x, y = x[:64], y[:64]
+        trainer = self._trainer([(x, y)], config)
+        loss = math.inf
+        while trainer.step < OVERFIT_STEPS and not loss < OVERFIT_TARGET and not math.isnan(loss):
+            trainer.train_step()
+            loss = float(trainer.loss)
+        advice = "Try another optimizer.learning_rate, and check that y follows from x."
+        figure = f"loss {loss:.3f} after {trainer.step} steps"
+        return Check("one batch can be overfitted", loss < OVERFIT_TARGET, figure, advice)
+
+    def _overlap(self) -> Check:
+        share, unit = shared_with_training(self.train, self.val)
+        return Check(
+            "validation is not in training",
+            share <= MAX_SHARED_VALIDATION,
+            f"{share:.1%} of its {unit} also stand there",
+            "val_loss will flatter the model. Remove repeats, or give a separate data.val_source.",
+        )
+
+    def forecast(self) -> Forecast:
+        """From the pace of the real steps in `checks`, which must have run."""
+        settings = self.config.trainer
+        subset = len(fixed_subset(self.val, settings.eval_tokens))
+        evaluations = math.ceil(settings.max_iters / settings.eval_interval) + 1
+        scored = evaluations * subset + (len(self.val) if subset < len(self.val) else 0)
+        seconds = settings.max_iters * self.step_seconds + scored * self.seconds_per_val_example
+        is_stream = isinstance(self.train, TokenDataset) and self.train.is_stream
+        examples = len(self.train.ids) / self.train.block_size if is_stream else len(self.train)
+        return Forecast(seconds, self.memory, settings.max_iters * settings.batch_size / examples)
+
+
+def _distance(a: Tensor, b: Tensor) -> float:
+    """The largest difference, as a share of the largest value."""
+    return float(((a - b).abs().max() / b.abs().max().clamp(min=1e-9)).nan_to_num(math.inf))
