@@ -1,4 +1,4 @@
-"""Train, watch and understand a GPT. `load` and `train` import torch when first used."""
+"""Train, watch and understand a GPT. These names import torch only when first used."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -6,10 +6,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from mingpt.api import load
     from mingpt.experiment import resume, train
+    from mingpt.language_model import LanguageModel
 
-__all__ = ["load", "resume", "train"]
+__all__ = ["LanguageModel", "load", "resume", "train"]
 
-_HOMES = {"load": "mingpt.api", "resume": "mingpt.experiment", "train": "mingpt.experiment"}
+_HOMES = {
+    "LanguageModel": "mingpt.language_model",
+    "load": "mingpt.api",
+    "resume": "mingpt.experiment",
+    "train": "mingpt.experiment",
+}
 
 
 def __getattr__(name: str) -> Any:

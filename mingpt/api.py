@@ -2,11 +2,14 @@
 
 import os
 import re
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import nn
+from torch.overrides import TorchFunctionMode
 
 from mingpt import checkpoint, devices, lora, runs, usercode
 from mingpt.checkpoint import Checkpoint
@@ -51,10 +54,18 @@ def read_model(model: ModelName) -> Checkpoint:
     return lora.merged(checkpoint.read(place)) if isinstance(place, Path) else import_gpt2(place)
 
 
+class _SkipInitialisation(TorchFunctionMode):
+    """Inside this, `nn.init` draws no random numbers: for weights that are about to be loaded."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        is_init = getattr(func, "__module__", "") == "torch.nn.init"
+        return kwargs["tensor"] if is_init else func(*args, **kwargs or {})
+
+
 def size_of(config: ModelConfig) -> int:
     """The number of a GPT's parameters, without making room for them."""
-    with torch.device("meta"):
-        return devices.count_parameters(GPT(config, initialise=False))
+    with torch.device("meta"), _SkipInitialisation():
+        return devices.count_parameters(GPT(config))
 
 
 def build_model(config: ModelConfig, initialise: bool = True) -> nn.Module:
@@ -66,8 +77,8 @@ def build_model(config: ModelConfig, initialise: bool = True) -> nn.Module:
     size = size_of(config)
     what = f"A model of {size:,} parameters"
     devices.require_memory(4 * size, torch.device("cpu"), what, "Choose a smaller one.")
-    with devices.explaining_out_of_memory("Choose a smaller model."):
-        return GPT(config, initialise)
+    with nullcontext() if initialise else _SkipInitialisation():
+        return GPT(config)
 
 
 def load(

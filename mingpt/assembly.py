@@ -10,10 +10,10 @@ from torch.utils.data import Subset
 
 from mingpt import api, devices, lora, usercode
 from mingpt.checkpoint import Checkpoint, load_weights
-from mingpt.config import Config, DataConfig, ModelConfig
+from mingpt.config import Config, ModelConfig
 from mingpt.config.presets import FREE_FIELDS
 from mingpt.data.batches import derive_seed, fingerprint_of, seed_everything
-from mingpt.data.corpus import prepare
+from mingpt.data.corpus import both_sides, prepare
 from mingpt.data.datasets import ExampleDataset, TokenDataset
 from mingpt.data.tokenizers import IdTokenizer, Tokenizer
 from mingpt.errors import UserError
@@ -110,9 +110,7 @@ def load_data(config: Config, tokenizer: Tokenizer | None = None) -> Data:
     if config.data.dataset:
         return _own_data(config, tokenizer)
     corpus = prepare(config.data, tokenizer)
-    block_size = config.model.block_size
-    train, val = (corpus.dataset(side, block_size) for side in ("train", "val"))
-    _require_enough(train, val, config.data)
+    train, val = both_sides(corpus, config.data, config.model.block_size)
     if isinstance(train, ExampleDataset):
         note_cut_examples(train, val)
         sizes = f"{len(train):,} {config.data.format} to train on and {len(val):,}"
@@ -128,22 +126,6 @@ def note_cut_examples(*datasets: TokenDataset) -> None:
         note(
             f"{count:,} of {sum(map(len, datasets)):,} examples are longer than the block_size of "
             f"{datasets[0].block_size}. They are cut: first the prompt's start, then the end."
-        )
-
-
-def _require_enough(train: TokenDataset, val: TokenDataset, config: DataConfig) -> None:
-    if not len(train):
-        needed = train.block_size + 1
-        share = 1 if config.val_source else 1 - config.val_fraction
-        raise UserError(
-            f"{config.source} gives {len(train.ids)} training tokens, and a block_size of "
-            f"{train.block_size} needs {needed}, or about {int(needed / share) + 1} in all. "
-            "Give more text, or lower model.block_size."
-        )
-    if not len(val):
-        raise UserError(
-            f"{config.val_source or config.source} leaves nothing to validate with: that needs 2 "
-            "tokens or 1 example. Give more text, or raise data.val_fraction."
         )
 
 
@@ -168,7 +150,7 @@ def _own_data(config: Config, tokenizer: Tokenizer | None) -> Data:
         raise UserError(f"{component.path} has no examples for split='val'.")
 
     own = getattr(whole, "tokenizer", None)
-    if own is None and tokenizer is None:
+    if own is None and (tokenizer is None or isinstance(tokenizer, IdTokenizer)):
         if not hasattr(whole, "vocab_size") and "vocab_size" not in config.model.model_fields_set:
             raise UserError(f"Give {component.path} a `tokenizer` or a `vocab_size` attribute.")
         own = IdTokenizer(getattr(whole, "vocab_size", config.model.vocab_size))

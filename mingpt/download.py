@@ -1,6 +1,7 @@
 """Files from the network: datasets pinned by hash, and files of Hugging Face models."""
 
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -87,12 +88,22 @@ def model_file(model: str, *names: str) -> Path | None:
 
     from huggingface_hub import hf_hub_download
 
+    repository = HUB_ALIASES.get(model, model)
     for cached_only in (True, False):
         for name in names:
-            try:
-                repository = HUB_ALIASES.get(model, model)
-                return Path(hf_hub_download(repository, name, local_files_only=cached_only))
-            except (OSError, ValueError):
-                # A mirror reports a missing file just as it does a missing network.
-                continue
+            # A mirror reports a missing file just as it does a missing network.
+            with suppress(OSError, ValueError):
+                if cached_only or _is_on_the_hub(repository, name):
+                    return Path(hf_hub_download(repository, name, local_files_only=cached_only))
     return None
+
+
+def _is_on_the_hub(repository: str, name: str) -> bool:
+    """One request. Without a network, a download would keep trying for 23 seconds."""
+    from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
+
+    try:
+        get_hf_file_metadata(hf_hub_url(repository, name), timeout=constants.HF_HUB_ETAG_TIMEOUT)
+    except Exception:  # connection errors are those of the hub's HTTP library of the day
+        return False
+    return True

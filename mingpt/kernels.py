@@ -88,16 +88,8 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 
 
 class Linear(nn.Linear):
-    def reset_parameters(self) -> None:
-        """Left to `GPT.initialise`, so that loading weights draws no random numbers."""
-
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias)
-
-
-class Embedding(nn.Embedding):
-    def reset_parameters(self) -> None:
-        """Left to `GPT.initialise`."""
 
 
 class Dropout(nn.Dropout):

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mingpt.config import ModelConfig
-from mingpt.kernels import Dropout, Embedding, Linear, fused_attention_pays
+from mingpt.kernels import Dropout, Linear, fused_attention_pays
 
 IGNORED = -1  # a target that the loss leaves out
 
@@ -229,13 +229,12 @@ class TokenLoss(nn.Module):
 
 
 class GPT(nn.Module):
-    def __init__(self, config: ModelConfig, initialise: bool = True) -> None:
-        """Pass `initialise=False` if trained weights are about to be loaded."""
+    def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
         C, V = config.n_embd, config.vocab_size
-        self.wte = Embedding(V, C)
-        self.wpe = Embedding(config.block_size, C) if config.position == "learned" else None
+        self.wte = nn.Embedding(V, C)
+        self.wpe = nn.Embedding(config.block_size, C) if config.position == "learned" else None
         self.ln_e = make_norm(config, C, config.embedding_norm)
         self.dropout = Dropout(config.dropout)
         self.h = nn.ModuleList(Block(config) for _ in range(config.n_layer))
@@ -244,8 +243,7 @@ class GPT(nn.Module):
         self.loss = TokenLoss()
         if config.tie_head:
             self.lm_head.weight = self.wte.weight
-        if initialise:
-            self.initialise()
+        self.initialise()
 
     def initialise(self) -> None:
         config = self.config
@@ -253,7 +251,7 @@ class GPT(nn.Module):
         output_scale = {"normal": 1, "scaled": (2 * config.n_layer) ** -0.5, "zero": 0}
         for name, parameter in self.named_parameters():
             owner = self.get_submodule(name.rpartition(".")[0])
-            if not isinstance(owner, Linear | Embedding):
+            if not isinstance(owner, Linear | nn.Embedding):
                 continue  # norms and shifts start where their constructors put them
             scale = 1.0
             if name.endswith("c_proj.weight"):

@@ -13,7 +13,7 @@ import numpy as np
 
 from mingpt.config import Config, DataConfig, load_config
 from mingpt.data import sources
-from mingpt.data.corpus import Corpus, prepare
+from mingpt.data.corpus import Corpus, both_sides, prepare
 from mingpt.download import DATASET_NAMES
 from mingpt.errors import UserError
 
@@ -60,7 +60,10 @@ def new_project(name: str, data: str, overrides: dict[str, str]) -> tuple[Path, 
         plan.choose("data.encoding", encoding)
     _choose_format(plan, overrides.get("data.format"))
     _choose_tokenizer(plan)
-    _choose_training(plan, prepare(plan.config().data), overrides.get("model.arch", "modern"))
+    data_config = plan.config().data
+    corpus = prepare(data_config)
+    both_sides(corpus, data_config, block_size=1)
+    _choose_training(plan, corpus, overrides.get("model.arch", "modern"))
 
     source = str(plan.config().data.source)
     if source not in DATASET_NAMES and Path(source).is_relative_to(Path.cwd()):

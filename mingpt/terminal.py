@@ -7,7 +7,7 @@ import sys
 import sysconfig
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _CONTROL_CHARACTERS = {
@@ -30,7 +30,8 @@ def is_first_rank() -> bool:
 def note(message: str) -> None:
     """Tell the user something that is not a result. Of several ranks, the first one speaks."""
     if is_first_rank():
-        print(printable(message), file=sys.stderr, flush=True)
+        with suppress(OSError):  # a closed pipe or terminal must not end a run before it is saved
+            print(printable(message), file=sys.stderr, flush=True)
 
 
 def duration(seconds: float) -> str:

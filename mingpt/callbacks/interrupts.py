@@ -1,4 +1,4 @@
-"""Ctrl-C and SIGTERM pause a run at the end of its step."""
+"""Ctrl-C, SIGTERM and a closed terminal pause a run at the end of its step."""
 
 import os
 import signal
@@ -21,8 +21,10 @@ class Interrupts(Callback):
                 os.write(2, b"\nFinishing this step and saving. Ctrl-C again leaves at once.\n")
 
         if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGINT, signal.SIGTERM):
-                self.earlier_handlers[number] = signal.signal(number, pause)
+            for number in signal.Signals:
+                is_nohup = number.name == "SIGHUP" and signal.getsignal(number) == signal.SIG_IGN
+                if number.name in ("SIGINT", "SIGTERM", "SIGHUP") and not is_nohup:
+                    self.earlier_handlers[number] = signal.signal(number, pause)
 
     def on_finish(self, trainer: Trainer) -> None:
         for number, handler in self.earlier_handlers.items():

@@ -2,6 +2,7 @@
 
 import sys
 import time
+from contextlib import suppress
 
 from rich.console import Console
 from rich.progress import BarColumn, TextColumn
@@ -77,7 +78,8 @@ class Progress(Callback):
     def show_sample(self, step: int, text: str) -> None:
         quoted = "\n".join(f"  | {line}" for line in printable(text).split("\n"))
         if self.bar:
-            self.bar.console.print(Text(quoted, style="cyan"))
+            with suppress(OSError):
+                self.bar.console.print(Text(quoted, style="cyan"))
         else:
             note(quoted)
 

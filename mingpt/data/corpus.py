@@ -72,6 +72,27 @@ def prepare(config: DataConfig, tokenizer: Tokenizer | None = None, whole: bool 
     return Corpus(chosen, ids, summary["fingerprint"], folder, index, known_items)
 
 
+def both_sides(
+    corpus: Corpus, config: DataConfig, block_size: int
+) -> tuple[TokenDataset, TokenDataset]:
+    """The training and validation datasets, or how much more data they need."""
+    train, val = (corpus.dataset(side, block_size) for side in SIDES)
+    if not len(train):
+        needed = train.block_size + 1
+        share = 1 if config.val_source else 1 - config.val_fraction
+        raise UserError(
+            f"{config.source} gives {len(train.ids)} training tokens, and a block_size of "
+            f"{train.block_size} needs {needed}, or about {int(needed / share) + 1} in all. "
+            "Give more text, or lower model.block_size."
+        )
+    if not len(val):
+        raise UserError(
+            f"{config.val_source or config.source} leaves nothing to validate with: that needs 2 "
+            "tokens or 1 example. Give more text, or raise data.val_fraction."
+        )
+    return train, val
+
+
 def _size(splitter: Splitter) -> int:
     return sum(path.stat().st_size for path in (*splitter.files, *splitter.val_files))
 

@@ -16,6 +16,7 @@ from mingpt.data.tokenizers import BOUNDARY, BPETokenizer, CharTokenizer, Tokeni
 from mingpt.download import model_file
 from mingpt.errors import UserError
 from mingpt.hub import ACTIVATIONS, is_stored_transposed
+from mingpt.terminal import note
 
 GPT2_VOCAB_SIZE = 50257
 # The settings that change the maths, each with the one value that our GPT computes.
@@ -78,8 +79,10 @@ def _model_config(name: str, settings: dict[str, Any]) -> ModelConfig:
 def _tokenizer(name: str, rows: int) -> Tokenizer:
     path = model_file(name, "tokenizer.json", "vocab.json")
     if path is None:
-        if rows < GPT2_VOCAB_SIZE:
-            raise UserError(f"{name} has no tokenizer.json, and too few tokens to use GPT-2's.")
+        # `save_pretrained` on a model alone leaves a folder without its tokenizer.
+        if not Path(name).is_dir() or not 0 <= rows - GPT2_VOCAB_SIZE < 128:
+            raise UserError(f"Could not find a tokenizer.json or vocab.json in {name}.")
+        note(f"{name} has no tokenizer files, so it gets GPT-2's.")
         return BPETokenizer.gpt2()
     content = json.loads(path.read_bytes())
     if path.name == "tokenizer.json":

@@ -1,0 +1,181 @@
+"""Time mingpt and its peers in turn, score all with one evaluator, and print the ratios."""
+
+import argparse
+import platform
+import tempfile
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import torch
+
+from mingpt import kernels
+from mingpt.download import DATASETS, fetch
+from scripts.bench.harness import GPT2, Harness
+
+NANOGPT_CPU_RECIPE = """config/train_shakespeare_char.py --device=cpu --compile=False
+--eval_iters=20 --block_size=64 --batch_size=12 --n_layer=4 --n_head=4 --n_embd=128
+--max_iters=2000 --lr_decay_iters=2000 --dropout=0.0"""
+MAKEMORE_STEPS = 4001  # it saves at multiples of 500
+GPT_MINI = {"n_layer": 6, "n_head": 6, "n_embd": 192, "block_size": 128, "vocab_size": 65}
+ROWS = ("fast", "char", "modern", "best", "names", "steps", "decoding", "start")
+
+
+def show(work: str, figure: str, ratio: str = "") -> None:
+    print(f"| {work} | {figure} | {ratio} |", flush=True)
+
+
+class Bench:
+    def __init__(self, harness: Harness, corpus: Path | None, seeds: int) -> None:
+        self.harness, self.seeds = harness, seeds
+        self.corpus = corpus.absolute() if corpus else fetch(DATASETS["tinyshakespeare"])
+        text = self.corpus.read_text("utf-8")
+        self.held_out = self._write("held_out.txt", text[int(0.9 * len(text)) :])
+
+    def _write(self, name: str, text: str) -> Path:
+        (self.harness.scratch / name).write_text(text, "utf-8")
+        return self.harness.scratch / name
+
+    def _loss(self, who: str, model: object, corpus: Path, held_out: Path) -> float:
+        files = {"path": model, "corpus": corpus, "held_out": held_out}
+        return self.harness.measure("score", who, **files, is_list=held_out != self.held_out)[
+            "loss"
+        ]
+
+    @cached_property
+    def n(self) -> float:
+        """N, the whole-process time of the CPU recipe in nanoGPT's README."""
+        self.harness.give_nanogpt(self.corpus)
+        seconds = self.harness.python("nanogpt", "train.py", *NANOGPT_CPU_RECIPE.split())[0]
+        loss = self._loss("nanogpt", "out-shakespeare-char/ckpt.pt", self.corpus, self.held_out)
+        show("nanoGPT's CPU recipe", f"{loss:.4f} in {seconds:.1f} s", "1 N")
+        return seconds
+
+    def _train(self, name: str, *overrides: str, held_out: Path | None = None) -> None:
+        n, times, losses = self.n, [], []
+        data = [] if held_out else [f"data.source={self.corpus}"]
+        for seed in range(1, self.seeds + 1):
+            seconds, result = self.harness.mingpt("train", name, *data, *overrides, f"seed={seed}")
+            times.append(seconds)
+            losses.append(self._loss("ours", result["run"], self.corpus, held_out or self.held_out))
+        seconds, label = median(times), " ".join([name, *(() if held_out else overrides)])
+        figure = f"{median(losses):.4f} ({min(losses):.4f} to {max(losses):.4f}) in {seconds:.1f} s"
+        show(
+            f"`{label}`",
+            figure,
+            f"N/{n / seconds:.1f}" if 2 * seconds < n else f"{seconds / n:.2f} N",
+        )
+
+    def fast(self) -> None:
+        self._train("shakespeare_fast")
+
+    def char(self) -> None:
+        self._train("shakespeare_char")
+
+    def modern(self) -> None:
+        self._train("shakespeare_char", "model.arch=modern", "optimizer.name=muon")
+
+    def best(self) -> None:
+        self._train("shakespeare_best")
+
+    def names(self) -> None:
+        """On makemore's own split, in which some held-out names also stand in training."""
+        path = fetch(DATASETS["names"])
+        names = path.read_text("utf-8").split()
+        order = torch.randperm(len(names), generator=torch.Generator().manual_seed(3407)).tolist()
+        train = self._write("names_train.txt", "\n".join(names[i] for i in order[:-1000]))
+        val = self._write("names_val.txt", "\n".join(names[i] for i in order[-1000:]))
+        self._train("names", f"data.source={train}", f"data.val_source={val}", held_out=val)
+        words = ["makemore.py", "-i", path, "-o", "out", "--max-steps", MAKEMORE_STEPS]
+        seconds = self.harness.python("makemore", *words)[0]
+        figure = f"{self._loss('makemore', 'out/model.pt', path, val):.4f} in {seconds:.1f} s"
+        show("makemore, 4,000 steps", figure, f"{seconds / self.n:.2f} N")
+
+    def steps(self) -> None:
+        float32, lora = "trainer.precision=float32", ["model.init_from=gpt2", "model.lora.rank=8"]
+        both = {"float32": [float32], "default precision": []}
+        with_lora = both | {f"LoRA, {name}": [*words, *lora] for name, words in both.items()}
+        untied = {name: [*words, "model.tie_head=false"] for name, words in both.items()}
+        self._steps(
+            "gpt-mini", GPT_MINI | {"dropout": 0.1}, [64, 128], ["nanogpt", "mingpt"], untied
+        )
+        self._steps("GPT-2", GPT2 | {"dropout": 0.0}, [4, 256], ["nanogpt"], with_lora)
+
+    def _steps(
+        self,
+        model: str,
+        shape: dict[str, Any],
+        batch: list[int],
+        peers: list[str],
+        variants: dict[str, list[str]],
+    ) -> None:
+        contenders: list[tuple[str, str, list[str]]] = [
+            (who, f"{who} checkout", []) for who in peers
+        ]
+        contenders += [("ours", f"ours, {name}", words) for name, words in variants.items()]
+        baseline = 0.0
+        for who, label, words in contenders:
+            job = {"shape": shape, "batch": batch, "repeats": 5, "overrides": words}
+            result = self.harness.measure("step", who, **job)
+            baseline = baseline or result["seconds"]
+            figure = f"{result['seconds']:.2f} s, {result['memory'] / 1e9:.1f} GB"
+            work = f"a step of {model} at {batch[0]}x{batch[1]}: {label}"
+            show(work, figure, f"{baseline / result['seconds']:.2f}x")
+
+    def decoding(self) -> None:
+        measure = self.harness.measure
+        for rows in (1, 8):
+            theirs = measure("decode", "transformers", rows=rows)["tokens_per_second"]
+            show(f"GPT-2 decoding, batch {rows}: transformers", f"{theirs:.0f} tokens/s", "1x")
+            for precision in ("float32", "float16", "int8"):
+                ours = measure("decode", "ours", rows=rows, precision=precision)[
+                    "tokens_per_second"
+                ]
+                work = f"GPT-2 decoding, batch {rows}: ours, {precision}"
+                show(work, f"{ours:.0f} tokens/s", f"{ours / theirs:.2f}x")
+        passage = self._write("passage.txt", self.held_out.read_text("utf-8")[:20_000])
+        for precision in ("float32", "float16", "int8"):
+            words = [
+                "eval",
+                "gpt2",
+                "--data",
+                passage,
+                "--block-size=256",
+                "--precision",
+                precision,
+            ]
+            loss = self.harness.mingpt(*words)[1]["loss"]
+            show(f"GPT-2's loss on 20,000 held-out characters, {precision}", f"{loss:.4f}")
+        theirs, ours = (
+            measure("write_far", who, shape=GPT_MINI)["seconds"] for who in ("nanogpt", "ours")
+        )
+        figure = f"{ours:.2f} s, and nanoGPT {theirs:.2f} s"
+        show("1,000 characters from gpt-mini", figure, f"{theirs / ours:.1f}x")
+
+    def start(self) -> None:
+        for words in ("--help", "runs"):
+            times = [self.harness.python("ours", "-m", "mingpt", words)[0] for _ in range(5)]
+            show(f"`mingpt {words}`", f"{median(times):.2f} s")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    peers = {"nanogpt": "nanoGPT", "mingpt": "minGPT", "makemore": "makemore"}
+    for option, name in peers.items():
+        parser.add_argument(f"--{option}", type=Path, help=f"a checkout of {name}")
+    parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS)
+    parser.add_argument("--corpus", type=Path, help="another text than Tiny Shakespeare")
+    parser.add_argument("--seeds", type=int, default=3)
+    options = parser.parse_args()
+    processor = kernels.CPU.get("cpu_name", platform.processor())
+    print(f"{processor}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
+    print("| work | figure | against the peer |\n| --- | --- | --- |", flush=True)
+    with tempfile.TemporaryDirectory() as scratch:
+        harness = Harness(Path(scratch), {option: getattr(options, option) for option in peers})
+        bench = Bench(harness, options.corpus, options.seeds)
+        for row in options.only:
+            getattr(bench, row)()
+
+
+main()

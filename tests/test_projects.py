@@ -1,0 +1,170 @@
+"""The worked examples, users' own classes, `new`, `sweep` and `runs`."""
+
+import json
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+from conftest import ROOT, prose, some_names, write
+from torch.testing import assert_close
+
+import mingpt
+from mingpt.config import load_config
+from mingpt.model import GPT
+from mingpt.trainer import Trainer
+from projects.microgpt import microgpt
+
+OWN_MODEL = """
+from pathlib import Path
+from torch import nn
+from torch.nn import functional as F
+
+Path(__file__).with_name("imported").touch()
+
+class Bigram(nn.Module):
+    def __init__(self, config, width):
+        super().__init__()
+        self.table = nn.Embedding(config.vocab_size, width)
+        self.head = nn.Linear(width, config.vocab_size)
+
+    def forward(self, x, y=None):
+        logits = self.head(self.table(x))
+        return logits, None if y is None else F.cross_entropy(logits.mT, y, ignore_index=-1)
+"""
+
+
+def test_microgpt_equals_the_tensor_model():
+    scalars, ids = microgpt.GPT(27, random.Random(0)), [26, 4, 12, 12, 0, 26]
+
+    def as_tensors(field):
+        return {
+            f"{name}.weight": torch.tensor([[getattr(w, field) for w in row] for row in matrix])
+            for name, matrix in scalars.weights.items()
+        }
+
+    config = load_config("names_microgpt", ["model.vocab_size=27", "trainer.device=cpu"])
+    tensors = GPT(config.model)
+    tensors.load_state_dict(as_tensors("number"))
+    trainer = Trainer(tensors, [(ids[:-1], ids[1:])], config)
+    trainer.train_step()
+
+    loss = scalars.loss(ids)
+    loss.backward()
+    assert len(scalars.parameters) == 4192
+    assert loss.number == pytest.approx(trainer.loss.item(), abs=1e-5)
+    grads = {name: parameter.grad for name, parameter in tensors.named_parameters()}
+    assert_close(as_tensors("grad"), grads, atol=1e-5, rtol=0)
+    microgpt.Adam(scalars.parameters).step(rate=0.01)
+    assert_close(as_tensors("number"), dict(tensors.state_dict()), atol=1e-5, rtol=0)
+
+
+def test_microgpt_has_no_recursion_limit():
+    start = value = microgpt.Value(1.0)
+    for _ in range(50_000):
+        value = value + start
+    value.backward()
+    assert start.grad == 50_001
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name, prompt, answer",
+    [
+        ("adder", "58+67", "125"),
+        ("sort", "3 9 0 3 7 1", " 0 1 3 3 7 9"),
+        ("dates", "4 May 1987", "1987-05-04"),
+    ],
+)
+def test_projects_learn_their_tasks(name, prompt, answer):
+    run = mingpt.train(ROOT / "projects" / name)
+    assert mingpt.load(run).generate(prompt) == answer
+    assert name == "dates" or run.metrics()[-1]["accuracy"] >= 0.99
+
+
+def test_a_run_with_its_own_dataset_and_callback_resumes_and_samples(command):
+    shutil.copytree(ROOT / "projects/sort", "my project")
+    run = mingpt.train("my project", ["trainer.max_iters=3"])
+    assert "best_accuracy" in mingpt.resume(run, ["trainer.max_iters=6"]).metrics()[-1]
+    command("resume", run, "data.dataset.args.values=9", "trainer.max_iters=9").refused("tokenizer")
+    command("eval", run).refused("--config")
+    assert command("eval", run, "--config", run, "--json").json()["tokens"] == 6000
+    shutil.rmtree("my project")
+    assert len(command("sample", run, "--json").json()[0]["ids"]) == 6
+
+
+def test_a_model_class_runs_only_when_a_config_names_it(command):
+    write("own.py", OWN_MODEL)
+    write(
+        "own.yaml", "extends: tiny.yaml\nmodel: {class: {path: 'own.py:Bigram', args: {width: 4}}}"
+    )
+    run = mingpt.train("own.yaml")
+    assert mingpt.resume(run, ["trainer.max_iters=25"]).summary()["step"] == 25
+    Path("imported").unlink()
+    write("own.py", OWN_MODEL + "# edited, so that it would be imported anew\n")
+    command("sample", run).refused("Bigram", "--config")
+    assert not Path("imported").exists()
+    for words in (["sample"], ["trace"], ["explain", "--prompt=the"], ["eval"]):
+        assert command(words[0], run, *words[1:], "--config", "own.yaml").code == 0
+    assert "skip  cached" in command("check", "own.yaml").out
+    command("train", "own.yaml", "model.class.args.depth=1").refused("depth")
+    command("train", "own.yaml", "model.class.path=own.py:Bigrm").refused("Did you mean 'Bigram'?")
+
+
+@pytest.mark.parametrize(
+    "name, content, expected",
+    [
+        ("내 이름.txt", "\n".join(some_names()), ("lines", "char")),
+        ("play.txt", prose(), ("text", "char")),
+        ("large.txt", prose(500_000), ("text", "bpe")),
+        (
+            "p.csv",
+            "Prompt;Response\n" + "".join(f"{i};{i + 1}\n" for i in range(50)),
+            ("pairs", "char"),
+        ),
+        ("d.jsonl", (json.dumps({"text": prose()}) + "\n") * 2, ("text", "char")),
+    ],
+    ids=["list", "text", "large", "pairs", "documents"],
+)
+def test_new_fits_a_config_that_trains(command, name, content, expected):
+    write(f"my data/{name}", content)
+    result = command("new", "my project", "--data", f"my data/{name}", "--arch", "llama")
+    config = load_config("projects/my project")
+    assert (config.data.format, config.data.tokenizer) == expected and config.model.arch == "llama"
+    assert (
+        "passes over the data" in result.out and "'projects/my project/config.yaml'" in result.err
+    )
+    run = mingpt.train("projects/my project", ["trainer.max_iters=5", "sample.max_new_tokens=5"])
+    assert run.folder == Path("runs/my project/1")
+    assert run.summary()["val_loss"] < run.metrics()[0]["val_loss"]
+    command("new", "my project", "--data", "text.txt").refused("exists already")
+
+
+def test_new_refuses_what_cannot_train(command):
+    command("new", "../up", "--data", "text.txt").refused("one folder")
+    command("new", "p", "--data", write("empty.txt", "")).refused("empty.txt")
+    command("new", "p", "--data", write("k.txt", "안녕".encode("cp949"))).refused("encoding")
+    assert not Path("projects").exists()
+
+
+def test_sweep_ranks_survives_divergence_and_skips_what_is_done(command):
+    words = [
+        "sweep",
+        "tiny.yaml",
+        "optimizer.learning_rate=1e20,1e-4,1e-2",
+        "optimizer.betas=[0.9,0.9]",
+    ]
+    first = command(*words, "--json").json()
+    assert [row["config"] for row in first] == [
+        {"optimizer.learning_rate": r} for r in (1e-2, 1e-4, 1e20)
+    ]
+    assert [row["status"] for row in first] == ["finished", "finished", "diverged"]
+    again = command(*words, "--json")
+    assert again.json() == first and again.err.count("Already in") == 3
+    assert command("runs", "--json").json() == first[::-1]
+    assert command("runs").out.splitlines()[0].split()[-1] == "learning_rate"
+    command("sweep", "tiny.yaml", "model.n_head=2,3").refused("n_head")
+    many = ",".join(map(str, range(1, 41)))
+    command("sweep", "tiny.yaml", f"seed={many}", f"model.n_layer={many}").refused("1,600 points")
+    assert len(command("runs", "--json").json()) == 3
