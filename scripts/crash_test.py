@@ -14,6 +14,7 @@ import tempfile
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -138,7 +139,7 @@ def main() -> None:
         trials: dict[str, tuple[Callable[[Run, int], bool], int, Path]] = {
             "kills": (kill, options.kills, Path(scratch)),
             "full disks": (
-                lambda *a: fill_disk(*a, disk),
+                partial(fill_disk, small_disk=disk),
                 options.full_disks,
                 disk or Path(scratch),
             ),

@@ -113,6 +113,7 @@ def test_tensorboard_serves_the_curves_and_agrees_with_sweep(page, command):
 
             def get(path, body=None):
                 request = Request(url + path, body and json.dumps(body).encode())
+                request.add_header("Content-Type", "text/plain")
                 return build_opener(ProxyHandler({})).open(request, timeout=30).read()
 
             for _ in range(100):
@@ -125,7 +126,7 @@ def test_tensorboard_serves_the_curves_and_agrees_with_sweep(page, command):
                 group["hparams"]["model.n_layer"]: metric["value"]
                 for group in groups
                 for metric in group["metricValues"]
-                if metric["name"]["tag"] == "best_val_loss"
+                if metric["name"]["tag"] == "loss/best_val"
             }
             expected = {row["config"]["model.n_layer"]: row["best_val_loss"] for row in ranked}
             assert served == pytest.approx(expected)
@@ -138,7 +139,7 @@ def test_tensorboard_serves_the_curves_and_agrees_with_sweep(page, command):
                 .tobytes()
             )
 
-            page.goto(url + "?tagFilter=%5Eloss%24#timeseries")
+            page.goto(url + "#timeseries")
             expect(page.locator("scalar-card").first).to_contain_text("tiny/1/val", timeout=30_000)
         finally:
             server.terminate()

@@ -128,11 +128,13 @@ def test_tensorboard_gets_everything():
         assert {p.step: p.value for p in reader.Scalars("loss")} == pytest.approx(expected)
     assert val.Scalars("perplexity")[0].value == pytest.approx(math.exp(expected[0]))
     tags = events.Tags()
-    assert {"lr", "tokens_per_second", "update_ratio/h.0.mlp.c_fc.weight"} <= set(tags["scalars"])
-    norms = (events.Scalars(f"grad_norm/{when}_clip") for when in ("before", "after"))
+    assert {"lr", "tokens_per_second", "model_update_ratio/h.0.mlp.c_fc.weight"} <= set(
+        tags["scalars"]
+    )
+    norms = (events.Scalars(f"optimizer/grad_norm_{when}_clip") for when in ("before", "after"))
     assert all(b.value == pytest.approx(min(a.value, 1)) for a, b in zip(*norms, strict=True))
-    assert {"weights/wte.weight", "gradients/wte.weight"} <= set(tags["histograms"])
-    assert [image.step for image in events.Images("attention/h.1")] == [10, 20]
+    assert {"model_weights/wte.weight", "model_gradients/wte.weight"} <= set(tags["histograms"])
+    assert [image.step for image in events.Images("model_attention/h.1")] == [10, 20]
 
     from tensorboard.plugin_util import markdown_to_safe_html
 

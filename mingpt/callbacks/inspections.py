@@ -56,10 +56,12 @@ class Inspections(Callback):
         for name, parameter in self.parameters.items():
             weights = _sampled(parameter)
             if parameter.dim() > 1 and (size := weights.norm()):
-                ratios[f"update_ratio/{name}"] = float((weights - self.before[name]).norm() / size)
+                ratios[f"model_update_ratio/{name}"] = float(
+                    (weights - self.before[name]).norm() / size
+                )
             for kind, tensor in (("weights", parameter), ("gradients", parameter.grad)):
                 if tensor is not None and all_finite([values := _sampled(tensor)]):
-                    histograms.append({"tag": f"{kind}/{name}", "histo": _histogram(values)})
+                    histograms.append({"tag": f"model_{kind}/{name}", "histo": _histogram(values)})
         file.scalars(step, ratios)
         file.write(step, summary={"value": histograms})
 
@@ -74,7 +76,7 @@ class Inspections(Callback):
             maps = weights[0].float().cpu().nan_to_num()  # [H, T, T]
             maps = maps / maps.amax(dim=-1, keepdim=True).clamp(min=1e-9)  # each row to its peak
             picture = torch.cat(list(nn.functional.pad(maps, (0, 1), value=0.5)), dim=1)
-            image = summary.image(f"attention/h.{layer}", picture, dataformats="HW")
+            image = summary.image(f"model_attention/h.{layer}", picture, dataformats="HW")
             self.board.files["train"].write(trainer.step, summary=image)
 
     def _write_embeddings(self, trainer: Trainer) -> None:

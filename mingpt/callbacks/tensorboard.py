@@ -50,7 +50,10 @@ class EventFile:
 
 
 class TensorBoard(Callback):
-    """Validation is a run of its own, `val`, with the same tags: so both share one chart."""
+    """Validation is a run of its own, `val`, with the same tags: so both share one chart.
+
+    Charts are listed alphabetically, and the tags are named so that `loss` comes first.
+    """
 
     def __init__(self, folder: str | Path) -> None:
         self.folder = Path(folder)
@@ -92,12 +95,13 @@ class TensorBoard(Callback):
                 values[side] |= {"loss": value, "perplexity": min(perplexity(value), 1e30)}
             elif name == "grad_norm":
                 clipped = min(value, trainer.settings.grad_norm_clip or math.inf)
-                values["train"] |= {"grad_norm/before_clip": value, "grad_norm/after_clip": clipped}
+                values["train"]["optimizer/grad_norm_before_clip"] = value
+                values["train"]["optimizer/grad_norm_after_clip"] = clipped
             else:
                 values["train"][name] = value
         if values["val"]:
             self.best_loss = min(self.best_loss, values["val"]["loss"])
-            values["train"]["best_val_loss"] = self.best_loss
+            values["train"]["loss/best_val"] = self.best_loss
         for side, file in self.files.items():
             if values[side]:
                 file.scalars(trainer.step, values[side])

@@ -104,7 +104,7 @@ def _distribution(logits: Any) -> dict[str, Any]:
 
 
 def _describe_tokens(ids: list[int], tokenizer: Tokenizer) -> list[dict[str, Any]]:
-    """A token that holds part of a character shows that whole character, marked as a part."""
+    """A token that holds part of a character shows it whole, with the bytes read so far: 2/3."""
     pieces = [tokenizer.token_bytes[token] for token in ids]
     content = b"".join(pieces) + b" "
     tokens = []
@@ -115,5 +115,7 @@ def _describe_tokens(ids: list[int], tokenizer: Tokenizer) -> list[dict[str, Any
         while content[last] & 0xC0 == 0x80:
             last += 1
         text = content[first:last].decode(errors="replace")
-        tokens.append({"id": token, "text": text, "part": last - first > len(piece)})
+        size = len(text[-1].encode())
+        part = f"{size - (last - end)}/{size}" if last - first > len(piece) else ""
+        tokens.append({"id": token, "text": text, "part": part})
     return tokens

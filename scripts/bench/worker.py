@@ -138,7 +138,7 @@ def step(
             optimizer.zero_grad()
 
     steps = 10 if on_gpu else 1  # a GPU is only at full speed while work is queued
-    seconds = median_seconds(lambda: [one_step() for _ in range(steps)], repeats) / steps  # type: ignore[func-returns-value]
+    seconds = median_seconds(lambda: [one_step() for _ in range(steps)], repeats) / steps
     return {"seconds": seconds, "memory": peak_memory()}
 
 

@@ -61,7 +61,7 @@ function tokenStrip(tag, describe) {
     const { amount, attributes } = describe(place);
     const chip = make(tag, visible(token.text), attributes, amount);
     chip.classList.add("token");
-    chip.classList.toggle("part", token.part);
+    if (token.part) chip.setAttribute("bytes", token.part);
     return token.text.endsWith("\n") ? [chip, make("br")] : [chip];
   });
 }
