@@ -26,12 +26,12 @@ ModelName = str | os.PathLike[str] | None
 def locate(model: ModelName) -> Path | str:
     """One of our checkpoint files as a Path, or a Hugging Face id or folder as a str."""
     name = None if model is None else os.path.expanduser(model)
-    if name in HUB_ALIASES and not runs.runs_under(Path(name)):
-        return name
     if name is not None and os.path.isfile(name):
         return Path(name)
     if name is not None and os.path.isfile(os.path.join(name, "config.json")):
         return os.path.abspath(name)
+    if name in HUB_ALIASES and not runs.runs_under(Path(name)):
+        return HUB_ALIASES[name]
     if name is None or os.path.isdir(name):
         file = runs.find_run(name, with_model=True).model_file()
         assert file

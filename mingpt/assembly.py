@@ -12,7 +12,7 @@ from mingpt import api, devices, lora, usercode
 from mingpt.checkpoint import Checkpoint, load_weights
 from mingpt.config import Config, ModelConfig
 from mingpt.config.presets import FREE_FIELDS
-from mingpt.data.batches import derive_seed, fingerprint_of, seed_everything
+from mingpt.data.batches import collate, derive_seed, fingerprint_of, seed_everything, spread
 from mingpt.data.corpus import both_sides, prepare
 from mingpt.data.datasets import ExampleDataset, TokenDataset
 from mingpt.data.tokenizers import IdTokenizer, Tokenizer
@@ -160,6 +160,20 @@ def _own_data(config: Config, tokenizer: Tokenizer | None) -> Data:
         raise UserError(f"{component.path} has another tokenizer than the trained model's.")
     chosen = own or tokenizer
     assert chosen
+    probe, size = collate(train, spread(train, 256), seed=0), chosen.vocab_size
+    is_for_gpt = probe.x.dim() == 2 and probe.x.shape == probe.y.shape
+    if not config.model.class_ and not (
+        is_for_gpt
+        and probe.x.shape[1] <= config.model.block_size
+        and 0 <= probe.x.min() <= probe.x.max() < size
+        and -1 <= probe.y.min() <= probe.y.max() < size
+    ):
+        raise UserError(
+            f"{component.path} must give x and y of one length, at most model.block_size "
+            f"({config.model.block_size}), with ids below {size}. It gives shapes up to "
+            f"{list(probe.x.shape[1:])} and {list(probe.y.shape[1:])}, and ids up to "
+            f"{max(probe.x.max(), probe.y.max())}."
+        )
     description = f"{len(train):,} examples to train on and {len(val):,} to validate with"
     return Data(chosen, train, val, fingerprint_of(train, val), description)
 

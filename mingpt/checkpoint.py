@@ -2,6 +2,7 @@
 
 import json
 import zlib
+from collections import OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,21 +59,22 @@ def pack(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
         name += "" if name not in tensors else f"#{len(tensors)}"
         tensors[name] = value if isinstance(value, Tensor) else torch.tensor(value)
         return {"tensor" if isinstance(value, Tensor) else "array": name}
-    if isinstance(value, dict):
+    if type(value) in (dict, OrderedDict):
         items = [
             [pack(k, name, tensors), pack(v, f"{name}/{k}", tensors)] for k, v in value.items()
         ]
         return {"dict": items}
-    if isinstance(value, list | tuple | set):
-        kind = next(kind for kind in (list, tuple, set) if isinstance(value, kind))
-        return {kind.__name__: [pack(v, f"{name}/{i}", tensors) for i, v in enumerate(value)]}
+    if type(value) in (list, tuple, set):
+        return {
+            type(value).__name__: [pack(v, f"{name}/{i}", tensors) for i, v in enumerate(value)]
+        }
     if isinstance(value, np.generic):
         return value.item()
     if value is None or isinstance(value, str | int | float):
         return value
     raise UserError(
         f"Cannot save the {type(value).__name__} at {name}. A callback's state holds numbers, "
-        "text, tensors, arrays, and lists, tuples, sets or dicts of them."
+        "text, tensors, arrays, and plain lists, tuples, sets or dicts of them."
     )
 
 
@@ -93,7 +95,8 @@ def _checksum(header: dict[str, Any], tensors: dict[str, Tensor]) -> int:
     crc = zlib.crc32(json.dumps(header).encode())
     for name, tensor in sorted(tensors.items()):
         crc = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), crc)
-        crc = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, crc)
+        if tensor.numel():
+            crc = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, crc)
     return crc
 
 
@@ -111,7 +114,10 @@ def save(checkpoint: Checkpoint, path: Path) -> None:
     }
     storages: set[int] = set()
     for name, tensor in tensors.items():
-        tensor = tensor.detach().cpu().contiguous()
+        # `contiguous` leaves odd strides on tensors of one element or none; reshaping mends them.
+        tensor = (
+            tensor.detach().cpu().contiguous().as_strided([tensor.numel()], [1]).view(tensor.shape)
+        )
         storage = tensor.untyped_storage().data_ptr()
         # safetensors refuses shared memory, as when a callback's state holds a weight.
         tensors[name] = tensor.clone() if storage in storages else tensor

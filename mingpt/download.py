@@ -88,13 +88,12 @@ def model_file(model: str, *names: str) -> Path | None:
 
     from huggingface_hub import hf_hub_download
 
-    repository = HUB_ALIASES.get(model, model)
     for cached_only in (True, False):
         for name in names:
             # A mirror reports a missing file just as it does a missing network.
             with suppress(OSError, ValueError):
-                if cached_only or _is_on_the_hub(repository, name):
-                    return Path(hf_hub_download(repository, name, local_files_only=cached_only))
+                if cached_only or _is_on_the_hub(model, name):
+                    return Path(hf_hub_download(model, name, local_files_only=cached_only))
     return None
 
 

@@ -28,8 +28,8 @@ def evaluate(
     chosen = chosen.with_values(
         "model", block_size=block_size or min(longest, chosen.model.block_size)
     )
-    if encoding:
-        checked = load_config(None, [f"data.encoding={encoding}"]).data.encoding
+    if encoding or (data is not None and not config):  # a new file need not be saved as the old
+        checked = load_config(None, [f"data.encoding={encoding or 'utf-8'}"]).data.encoding
         chosen = chosen.with_values("data", encoding=checked)
 
     if data is not None:
@@ -48,7 +48,7 @@ def evaluate(
     runtime = devices.Runtime(next(lm.model.parameters()).device)
     with (
         progress_bar("Scoring", len(dataset)) as advance,
-        devices.explaining_out_of_memory("Lower --block-size."),
+        devices.explaining_out_of_memory("Try --device cpu."),
         lm.packed.refresh(for_decoding=False),
     ):
         return score(lm.model, dataset, runtime, tokenizer=lm.tokenizer, advance=advance)

@@ -1,7 +1,6 @@
 """A config becomes a run: a folder, a trainer and the callbacks that fill it."""
 
 import os
-import shlex
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
@@ -30,8 +29,18 @@ from mingpt.errors import Diverged, Interrupted, RunFailed, UserError
 from mingpt.files import digest
 from mingpt.ranks import Ranks, launch_id
 from mingpt.runs import Run
-from mingpt.terminal import note
+from mingpt.terminal import note, quote
 from mingpt.trainer import Callback, Trainer
+
+# What a resumed run cannot change. With another `eval_tokens`, `best` would compare two subsets.
+FIXED_KEYS = (
+    "model.",
+    "optimizer.name",
+    "data.format",
+    "data.tokenizer",
+    "data.vocab_size",
+    "trainer.eval_tokens",
+)
 
 
 def train(config: str | Path | Config = DEFAULT_CONFIG, overrides: Sequence[str] = ()) -> Run:
@@ -98,9 +107,10 @@ def resume(run: str | os.PathLike[str] | None = None, overrides: Sequence[str] =
         if state and (state["stop_reason"] or state["step"] >= config.trainer.max_iters):
             if ranks.is_first:  # a crash may have come between the last save and this note
                 found.update_notes(status="stopped" if state["stop_reason"] else "finished")
+            longer = max(config.trainer.max_iters, 2 * state["step"])
             note(
                 f"{found} ended at step {state['step']}. To train it further: "
-                f"{found.resume_command} trainer.max_iters={2 * state['step']}"
+                f"{found.resume_command} trainer.max_iters={longer}"
             )
             return found
         note(f"Resuming {found} from step {saved.step if saved else 0}")
@@ -119,11 +129,12 @@ def _reassemble(config: Config, saved: Checkpoint | None, run: Run) -> Experimen
     changes = {key: f"{key}: {before[key]} -> {after[key]}" for key in before}
     changes = {key: text for key, text in changes.items() if before[key] != after[key]}
     free = {f"model.{name}" for name in (*FREE_FIELDS, "class")}
-    fixed = ("model.", "optimizer.name", "data.format", "data.tokenizer", "data.vocab_size")
-    fork = shlex.quote(f"model.init_from={run.folder.as_posix()}")
+    if saved and saved.step > config.trainer.max_iters:
+        raise UserError(f"{run} is at step {saved.step}, so trainer.max_iters cannot be lower.")
+    fork = quote(f"model.init_from={run.folder.as_posix()}")
     advice = f"To build on its weights in a new run: mingpt train CONFIG {fork}"
     if refused := [
-        text for key, text in changes.items() if key.startswith(fixed) and key not in free
+        text for key, text in changes.items() if key.startswith(FIXED_KEYS) and key not in free
     ]:
         raise UserError(f"{run} cannot resume with {', '.join(refused)}. {advice}")
     source = config.data.dataset.path if config.data.dataset else config.data.source
@@ -159,7 +170,8 @@ def _fill(
 ) -> Run:
     config, data = experiment.config.model_copy(update={"out_dir": None}), experiment.data
     is_first = trainer.ranks.is_first
-    trainer.callbacks += [Interrupts(), Evaluation(), EarlyStopping()]
+    evaluation = Evaluation()
+    trainer.callbacks += [Interrupts(), evaluation, EarlyStopping()]
     if is_first:
         board, progress = TensorBoard(run.folder), Progress(run, data.description)
         samples = Samples(experiment.language_model(), [progress.show_sample, board.show_sample])
@@ -173,7 +185,9 @@ def _fill(
 
     def set_status(status: str) -> None:
         if is_first:
-            run.update_notes(status=status, **notes or {})
+            run.update_notes(
+                status=status, bytes_per_token=evaluation.bytes_per_token, **notes or {}
+            )
 
     try:
         if is_first:

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +11,7 @@ from pathlib import Path
 import platformdirs
 
 PARTIAL_SUFFIX = ".partial"
+WINDOWS_TRIES = 60  # it cannot replace a file while another process, such as `sample`, reads it
 
 
 def cache_folder() -> Path:
@@ -41,7 +43,14 @@ def replacing(path: Path) -> Iterator[Path]:
         yield partial
         partial.chmod(mode)  # safetensors makes its files private, whatever the umask
         flush_to_disk(partial)
-        partial.replace(path)
+        for tries_left in reversed(range(WINDOWS_TRIES if os.name == "nt" else 1)):
+            try:
+                partial.replace(path)
+                break
+            except PermissionError:
+                if not tries_left:
+                    raise
+                time.sleep(0.5)
     finally:
         partial.unlink(missing_ok=True)
 

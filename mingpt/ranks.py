@@ -23,7 +23,6 @@ class Ranks:
         self.count = count_ranks()
         self.index = int(os.environ.get("RANK", 0))
         self.is_first = self.index == 0
-        self.device = device
         if self.count > 1:
             _connect(device)
 
@@ -59,8 +58,6 @@ class Ranks:
 def _connect(device: torch.device) -> None:
     if distributed.is_initialized():
         return
-    if device.type == "cuda":
-        torch.cuda.set_device(device)
     distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
     atexit.register(distributed.destroy_process_group)
 

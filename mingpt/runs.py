@@ -1,8 +1,8 @@
 """Run folders: making one, finding one, and what it holds."""
 
 import json
+import math
 import os
-import shlex
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,7 +14,7 @@ from filelock import FileLock, Timeout
 
 from mingpt.errors import UserError
 from mingpt.files import PARTIAL_SUFFIX, write_text
-from mingpt.terminal import command_prefix, note
+from mingpt.terminal import command_prefix, note, quote
 
 RUNS = Path("runs")
 # This line tells a run's folder from a project's, whose config.yaml must never be written over.
@@ -33,7 +33,7 @@ class Run:
 
     @property
     def quoted(self) -> str:
-        return shlex.quote(self.folder.as_posix())
+        return quote(self.folder.as_posix())
 
     @property
     def resume_command(self) -> str:
@@ -82,11 +82,16 @@ class Run:
         metrics = self.metrics()
         final = metrics[-1] if metrics else {}
         losses = [line["val_loss"] for line in metrics if "val_loss" in line]
+        notes, best = self.notes(), min(losses, default=None)
+        nats_per_bit_per_byte = math.log(2) * notes.get("bytes_per_token", 0)
         return {
             "run": str(self.folder),
-            "status": self.notes().get("status", "unfinished"),
+            "status": notes.get("status", "unfinished"),
             "step": final.get("step", 0),
-            "best_val_loss": min(losses, default=None),
+            "best_val_loss": best,
+            "bits_per_byte": best / nats_per_bit_per_byte
+            if best and nats_per_bit_per_byte
+            else None,
             **{key: final.get(key) for key in ("train_loss", "val_loss", "val_loss_full")},
         }
 
@@ -149,6 +154,8 @@ def runs_under(folder: Path = RUNS) -> list[Run]:
 def find_run(path: str | os.PathLike[str] | None, with_model: bool = False) -> Run:
     """A run folder, the newest run of an experiment folder, or with None the newest of all."""
     folder = RUNS if path is None else Path(path).expanduser()
+    if folder.name == "last.safetensors":
+        folder = folder.parent
     if Run(folder).exists() and (Run(folder).model_file() or not with_model):
         return Run(folder)
     runs = [run for run in runs_under(folder) if run.model_file() or not with_model]

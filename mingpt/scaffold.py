@@ -4,14 +4,14 @@ import json
 import math
 import os
 import re
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from mingpt.config import Config, DataConfig, load_config
+from mingpt.config.layers import NULLS
 from mingpt.data import sources
 from mingpt.data.corpus import Corpus, both_sides, prepare
 from mingpt.download import DATASET_NAMES
@@ -23,52 +23,60 @@ TOKEN_BUDGET = 6_000_000  # a few minutes on a laptop's CPU
 MAX_PASSES = 20
 
 
-@dataclass
 class Plan:
-    """Config keys in order, each with its value and, where it was a choice, the reason."""
+    """Config keys, each with its value and, where it was a choice, the reason."""
 
-    choices: dict[str, tuple[Any, str]] = field(default_factory=dict)
+    def __init__(self, overrides: Sequence[str]) -> None:
+        values = load_config(None, overrides).flat()
+        keys = [override.removeprefix("--").partition("=")[0] for override in overrides]
+        if nested := [key for key in keys if key not in values]:
+            raise UserError(f"Write {nested[0]} into the config once it is made.")
+        self.overrides = list(overrides)
+        self.choices: dict[str, tuple[Any, str]] = {key: (values[key], "") for key in keys}
 
-    def choose(self, key: str, value: Any, reason: str = "") -> None:
-        self.choices[key] = value, reason
+    def choose(self, key: str, value: Any, reason: str = "") -> Any:
+        """What the user has given wins. Return the value that stands."""
+        if key not in self.choices:
+            self.choices[key] = value, reason
+            self.overrides.append(f"{key}={value}")
+        return self.choices[key][0]
 
     def config(self) -> Config:
-        return load_config(None, [f"{key}={value}" for key, (value, _) in self.choices.items()])
+        return load_config(None, self.overrides)
 
     def to_yaml(self) -> str:
         lines, section = ["# docs/config-reference.md lists every key."], ""
-        for key, (value, reason) in self.choices.items():
-            heading, _, name = key.partition(".")
-            lines += [] if heading == section else [f"{heading}:"]
-            section = heading
-            is_word = re.fullmatch(r"[a-z][a-z0-9-]*", str(value))
-            line = f"  {name}: {value if is_word else json.dumps(value, ensure_ascii=False)}"
-            lines.append(f"{line:28}  # {reason}" if reason else line)
+        for key in Config().flat():
+            if key in self.choices:
+                (value, reason), (heading, _, name) = self.choices[key], key.rpartition(".")
+                lines += [f"{heading}:"] if heading and heading != section else []
+                section = heading
+                is_word = re.fullmatch(r"[a-z][a-z0-9-]*", str(value)) and value not in NULLS
+                text = value if is_word else json.dumps(value, ensure_ascii=False)
+                line = f"{'  ' if heading else ''}{name}: {text}"
+                lines.append(f"{line:24}  # {reason}" if reason else line)
         return "\n".join(lines) + "\n"
 
 
-def new_project(name: str, data: str, overrides: dict[str, str]) -> tuple[Path, Plan]:
-    """Write projects/NAME/config.yaml. `overrides` holds the keys that the user has chosen."""
-    load_config(None, [f"name={name}", *(f"{key}={value}" for key, value in overrides.items())])
+def new_project(name: str, data: str, overrides: Sequence[str] = ()) -> tuple[Path, Plan]:
+    """Write projects/NAME/config.yaml. `overrides` are the keys that the user has decided."""
+    load_config(None, [f"name={name}"])
     path = PROJECTS / name / "config.yaml"
     if path.exists():
         raise UserError(f"{path} exists already. Choose another name.")
 
-    plan = Plan()
-    plan.choose("data.source", data)
-    if encoding := overrides.get("data.encoding"):
-        plan.choose("data.encoding", encoding)
-    _choose_format(plan, overrides.get("data.format"))
+    plan = Plan([f"data.source={data}", *overrides])
+    _choose_format(plan)
     _choose_tokenizer(plan)
     data_config = plan.config().data
     corpus = prepare(data_config)
     both_sides(corpus, data_config, block_size=1)
-    _choose_training(plan, corpus, overrides.get("model.arch", "modern"))
+    _choose_training(plan, corpus)
 
-    source = str(plan.config().data.source)
-    if source not in DATASET_NAMES and Path(source).is_relative_to(Path.cwd()):
-        source = Path(os.path.relpath(source, path.parent)).as_posix()
-    plan.choose("data.source", source)
+    for key in plan.choices.keys() & {"data.source", "data.val_source"}:
+        source = str(plan.choices[key][0])
+        if source not in DATASET_NAMES and Path(source).is_relative_to(Path.cwd()):
+            plan.choices[key] = Path(os.path.relpath(source, path.parent)).as_posix(), ""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("x", encoding="utf-8") as file:
         file.write(plan.to_yaml())
@@ -82,16 +90,16 @@ def _first_characters(pieces: Iterator[str]) -> str:
     return text[:SAMPLE_CHARACTERS]
 
 
-def _choose_format(plan: Plan, given: str | None) -> None:
+def _choose_format(plan: Plan) -> Any:
     config = plan.config().data
     files = sources.find_files(str(config.source))
-    if given:
-        return plan.choose("data.format", given)
+    if "data.format" in plan.choices:
+        return None
     if sources.kind_of(files[0]) in sources.ROW_READERS:
         try:
             next(sources.read_examples(files, config.model_copy(update={"format": "pairs"})), None)
             return plan.choose("data.format", "pairs", "rows have a prompt and a response")
-        except UserError:
+        except sources.MissingField:
             return plan.choose("data.format", "text", "each row is a document")
     if any(path.suffix == ".bin" for path in files):
         return plan.choose("data.format", "text", "nanoGPT's token files")
@@ -123,7 +131,7 @@ def _choose_tokenizer(plan: Plan) -> None:
         plan.choose("data.vocab_size", 2048 if size < 20_000_000 else 4096)
 
 
-def _choose_training(plan: Plan, corpus: Corpus, arch: str) -> None:
+def _choose_training(plan: Plan, corpus: Corpus) -> None:
     tokens = len(corpus.ids["train"])
     layers, width = (2, 64) if tokens < 100_000 else (2, 128) if tokens < 500_000 else (3, 128)
     if corpus.index:
@@ -139,7 +147,7 @@ def _choose_training(plan: Plan, corpus: Corpus, arch: str) -> None:
     steps = max(100, int(round(budget / (batch_size * row_tokens), -1)))
     passes = steps * batch_size * row_tokens / max(1, tokens)
 
-    plan.choose("model.arch", arch, "learns the most per second" if arch == "modern" else "")
+    plan.choose("model.arch", "modern", "learns the most per second")
     plan.choose("model.n_layer", layers, f"sized for {tokens:,} training tokens")
     plan.choose("model.n_head", 2)
     plan.choose("model.n_embd", width)

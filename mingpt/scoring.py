@@ -16,8 +16,7 @@ from mingpt.devices import Runtime
 from mingpt.model import IGNORED
 from mingpt.ranks import Ranks
 
-CPU_BATCH_TOKENS = 2**11  # small enough for the activations to stay in the processor's cache
-GPU_BATCH_TOKENS = 2**14
+BATCH_TOKENS = 2**11  # small enough for a CPU's cache, and for GPT-2's logits on a small GPU
 EXAMPLES_PER_READ = 1024  # a fixed number, so a dataset's random draws ignore the batch size
 
 
@@ -79,12 +78,11 @@ def score(
     """Every target counts the same, whichever batch or rank it falls in."""
     indices = np.arange(len(dataset)) if indices is None else indices
     rank, rank_count = (ranks.index, ranks.count) if ranks else (0, 1)
-    batch_tokens = CPU_BATCH_TOKENS if runtime.device.type == "cpu" else GPU_BATCH_TOKENS
     totals = torch.zeros(3, dtype=torch.float64)  # nats, tokens, bytes
     with evaluating(model), runtime.autocast():
         for start in range(0, len(indices), EXAMPLES_PER_READ):
             examples = collate(dataset, indices[start : start + EXAMPLES_PER_READ], seed=start)
-            size = batch_size or max(1, batch_tokens // examples.x[0].numel())
+            size = batch_size or max(1, BATCH_TOKENS // examples.x[0].numel())
             for part in examples.parts(size, rank, rank_count):
                 if count := part.target_count:
                     loss = model(runtime.put(part.x), runtime.put(part.y))[1].item()

@@ -3,6 +3,7 @@
 import os
 import shlex
 import shutil
+import subprocess
 import sys
 import sysconfig
 import time
@@ -60,13 +61,18 @@ def align(lines: Sequence[Sequence[str]], right: Sequence[int] = ()) -> str:
     return "\n".join("  ".join(pad(c, i) for i, c in enumerate(line)).rstrip() for line in lines)
 
 
+def quote(word: str) -> str:
+    """One word of a command that the user can paste."""
+    return subprocess.list2cmdline([word]) if os.name == "nt" else shlex.quote(word)
+
+
 def command_prefix() -> str:
     """What to type before `mingpt`: nothing, or the folder of a .venv that is not activated."""
     scripts = Path(sysconfig.get_path("scripts"))
     if shutil.which("mingpt") or not shutil.which("mingpt", path=scripts):
         return ""
     is_near = scripts.is_relative_to(Path.cwd())
-    return shlex.quote((scripts.relative_to(Path.cwd()) if is_near else scripts).as_posix()) + "/"
+    return quote((scripts.relative_to(Path.cwd()) if is_near else scripts).as_posix()) + "/"
 
 
 @contextmanager

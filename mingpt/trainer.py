@@ -87,7 +87,6 @@ class Trainer:
             recompute_blocks_in_backward(model)
         self._wrapped: Any = self.ranks.wrap(model)
         if settings.compile:
-            devices.require_compiler()
             self._wrapped = torch.compile(self._wrapped)
 
         self.step = 0  # finished optimiser steps
@@ -101,6 +100,7 @@ class Trainer:
         self._loss_sum = torch.zeros((), device=device)  # since the last logged step
         self._first_bad_step = torch.zeros((), dtype=torch.int64, device=device)
         self._last_logged_step = 0
+        self._asked_to_stop: str | None = None
         self._signal: int | None = None
         self._tokens, self._seconds = 0, 0.0
 
@@ -122,8 +122,8 @@ class Trainer:
         self.metrics |= {name: float(value) for name, value in values.items()}
 
     def stop(self, reason: str = "a callback asked to") -> None:
-        """End the run after this step, which is evaluated and saved like any last step."""
-        self.stop_reason = reason
+        """End the run with this step (from `on_record`, the next), evaluated and saved as usual."""
+        self._asked_to_stop = reason
 
     def emit(self, event: str) -> None:
         for callback in self.callbacks:
@@ -200,9 +200,8 @@ class Trainer:
 
     def _clip_gradients(self) -> Tensor:
         """Shorten the gradient, as one long vector, to `grad_norm_clip`. Return its old length."""
-        parameters = [p for p in self.model.parameters() if p.grad is not None]
-        grads = [p.grad for p in parameters if p.grad is not None]
-        norm = nn.utils.get_total_norm(grads)
+        parameters = list(self.model.parameters())
+        norm = nn.utils.get_total_norm([p.grad for p in parameters if p.grad is not None])
         if self.settings.grad_norm_clip:
             nn.utils.clip_grads_with_norm_(parameters, self.settings.grad_norm_clip, norm)
         return norm
@@ -241,9 +240,10 @@ class Trainer:
         self._signal = signal_number
 
     def _agree_on_stopping(self) -> None:
-        """A signal can come at any moment, and to one rank. It takes effect here, on all."""
-        wish = (self.stop_reason, self._signal) if self.stop_reason or self._signal else None
-        self.stop_reason, self.interrupted_by = self.ranks.agree(wish) or (None, None)
+        """A wish to stop can come at any moment, and to one rank. It takes effect here, on all."""
+        wish = self._asked_to_stop, self._signal
+        agreed = self.ranks.agree(wish if any(wish) else None)
+        self.stop_reason, self.interrupted_by = agreed or (None, None)
 
     def require_finite(self) -> None:
         if bad_step := int(self._first_bad_step):

@@ -1,6 +1,7 @@
 import json
 import os
 import shutil
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -50,12 +51,14 @@ def test_a_callbacks_state_comes_back_with_its_types(trained):
     saved = checkpoint.read(trained.checkpoint("best"))
     weight = saved.weights["wte.weight"]
     state = {1: (2.5, None), "1": {"tensor": "x"}, "s": {3}, "w": weight, "a": np.arange(3)}
+    state |= {"empty": np.array([]), "column": torch.ones(1, 3)[:, 0]}
     checkpoint.save(checkpoint.Checkpoint(**vars(saved) | {"trainer_state": state}), Path("x"))
     back = checkpoint.read(Path("x"), for_resuming=True).trainer_state
     assert torch.equal(back.pop("w"), weight) and back.pop("a").tolist() == [0, 1, 2]
+    assert (back.pop("empty").shape, back.pop("column").tolist()) == ((0,), [1])
     assert back == {1: (2.5, None), "1": {"tensor": "x"}, "s": {3}}
-    with pytest.raises(UserError, match="Cannot save the object at state/x"):
-        checkpoint.pack({"x": object()}, "state", {})
+    with pytest.raises(UserError, match="Cannot save the Counter at state/x"):
+        checkpoint.pack({"x": Counter()}, "state", {})
 
 
 def test_a_full_disk_leaves_the_earlier_checkpoint(trained, content):

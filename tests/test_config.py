@@ -33,7 +33,7 @@ def complaint(text, *overrides):
         ("trainer.max_iters", "10_000", 10_000),
         ("seed", "010", 10),
         ("sample.prompt", "no", "no"),
-        ("sample.prompt", "null", "null"),
+        ("sample.prompt", "None", "None"),
         ("sample.prompt", "2024-13-45", "2024-13-45"),
         ("sample.stop", "END", ["END"]),
         ("sample.stop", "[1, no]", ["1", "no"]),

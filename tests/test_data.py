@@ -138,6 +138,7 @@ def test_a_list_with_blank_lines_padding_and_no_final_newline():
     "name, content",
     [
         ("p.csv", PAIRS_CSV),
+        ("p.csv", "sep=,\n" + PAIRS_CSV),
         ("p.CSV", "\ufeff" + PAIRS_CSV.replace("\n", "\r\n")),
         ("p.csv", "\n,\n" + PAIRS_CSV.replace("prompt,response", " Prompt , RESPONSE,") + ",\n\n"),
         (

@@ -61,7 +61,8 @@ def test_a_window_of_three_sees_three_positions():
 def test_first_loss_is_near_ln_v(arch):
     torch.manual_seed(0)
     model = GPT(ModelConfig(arch=arch, n_layer=1, n_embd=16, vocab_size=20))
-    assert model(IDS, IDS.roll(1, 0))[1].item() == pytest.approx(math.log(20), abs=0.15)
+    x, y = torch.randint(20, (2, 100, 16))
+    assert model(x, y)[1].item() == pytest.approx(math.log(20), abs=0.15)
 
 
 def test_gpt2_initialisation():

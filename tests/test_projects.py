@@ -88,6 +88,7 @@ def test_a_run_with_its_own_dataset_and_callback_resumes_and_samples(command):
     run = mingpt.train("my project", ["trainer.max_iters=3"])
     assert "best_accuracy" in mingpt.resume(run, ["trainer.max_iters=6"]).metrics()[-1]
     command("resume", run, "data.dataset.args.values=9", "trainer.max_iters=9").refused("tokenizer")
+    command("train", "my project", "model.block_size=5").refused("block_size (5)", "[11]")
     command("eval", run).refused("--config")
     assert command("eval", run, "--config", run, "--json").json()["tokens"] == 6000
     shutil.rmtree("my project")
@@ -139,6 +140,22 @@ def test_new_fits_a_config_that_trains(command, name, content, expected):
     assert run.folder == Path("runs/my project/1")
     assert run.summary()["val_loss"] < run.metrics()[0]["val_loss"]
     command("new", "my project", "--data", "text.txt").refused("exists already")
+
+
+def test_new_takes_the_keys_that_it_cannot_know(command):
+    write("faq.csv", "question,answer\ncafé?,yes\ntea?,no\n".encode("latin-1"))
+    words = ["new", "faq", "--data", "faq.csv", "data.encoding=latin-1", "seed=3"]
+    command(*words).refused("data.prompt_field")
+    assert command(*words, "data.prompt_field=question", "--data.response_field=answer").code == 0
+    assert mingpt.train("projects/faq", ["trainer.max_iters=2"]).summary()["step"] == 2
+
+
+def test_sweep_ranks_tokenizers_by_bits_per_byte(command):
+    rows = command("sweep", "tiny.yaml", "data.tokenizer=char,bpe", "--json").json()
+    assert rows[0]["best_val_loss"] > rows[1]["best_val_loss"]
+    for row in rows:
+        scored = command("eval", row["run"], "--json").json()
+        assert row["bits_per_byte"] == pytest.approx(scored["bits_per_byte"])
 
 
 def test_new_refuses_what_cannot_train(command):

@@ -147,6 +147,8 @@ def test_resume_refuses_another_model_or_data_and_announces_the_rest(command):
     assert "ended at step 20" in command("resume").err
     command("resume", run, "model.n_embd=32").refused("model.n_embd: 16 -> 32")
     command("resume", run, "optimizer.name=lion").refused("optimizer.name")
+    command("resume", run, "trainer.eval_tokens=9").refused("trainer.eval_tokens")
+    command("resume", run, "trainer.max_iters=9").refused("at step 20")
     for changed in (prose(seed=1), prose() + "é"):
         write("text.txt", changed)
         command("resume", run, "trainer.max_iters=30").refused("text.txt", "has changed")

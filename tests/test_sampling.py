@@ -152,7 +152,17 @@ def test_packed_layers_follow_edited_weights():
 
 def test_the_sample_command(command, trained):
     write("prompt.txt", "\ufeffthe\r\n")
-    words = ["--prompt", "ROMEO:", "--prompt", "", "--prompt-file", "prompt.txt", "-n", 2]
+    words = [
+        "--prompt",
+        "ROMEO:",
+        "--prompt",
+        "",
+        "--prompt-file",
+        "prompt.txt",
+        "-n",
+        2,
+        "--stop=§",
+    ]
     samples = command(
         "sample", trained, *words, "--max-new-tokens", 30, "--seed=3", "--json"
     ).json()
@@ -184,6 +194,7 @@ def test_interactive_survives_a_bad_prompt(command, trained, monkeypatch):
 def test_a_list_model_prints_one_item_a_line_and_counts_the_new(command):
     mingpt.train("list.yaml", ["trainer.max_iters=300", "sample.max_new_tokens=30"])
     result = command("sample", "-n", 50, "--seed=0", "--temperature=0.5")
+    assert command("sample", "--prompt-file", write("p.txt", "em\n")).out.startswith("em")
     items = result.out.splitlines()
     new = sum(item not in some_names() for item in items)
     assert len(items) == 50 and 0 < new < 50 and f"{new} of 50 are new" in result.err
@@ -198,6 +209,9 @@ def test_eval_equals_a_loop_over_windows(command, trained):
     expected = {"loss": loss, "perplexity": np.exp(loss), "bits_per_byte": loss / np.log(2)}
     assert result.json() == pytest.approx(expected | {"tokens": len(text) - 1})
     command("eval", trained, "--block-size=17").refused("16")
+    write("docs/a.txt", text)
+    write("docs/b.txt", text)
+    assert command("eval", trained, "--data", "docs", "--json").json()["tokens"] == 2 * len(text)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")

@@ -101,6 +101,16 @@ def test_events_come_in_order_and_a_callback_can_stop_the_run():
     ]
 
 
+def test_a_stop_while_recording_still_ends_with_an_evaluation():
+    class Late(Callback):
+        def on_record(self, trainer):
+            if trainer.step == 2:
+                trainer.stop()
+
+    trainer = Trainer(random_gpt(), TEXT, settings(), [Evaluation(), Late()], TEXT).run()
+    assert trainer.step == 3 and "val_loss" in trainer.metrics
+
+
 def test_train_loss_is_the_mean_since_the_last_point():
     losses = []
 

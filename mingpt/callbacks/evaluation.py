@@ -12,6 +12,8 @@ from mingpt.trainer import Callback, Trainer
 class Evaluation(Callback):
     """Logs `val_loss` on one fixed subset, and `val_loss_full` at the end if there is more."""
 
+    bytes_per_token = 0.0  # of the validation text: it turns a loss into bits per byte
+
     def on_start(self, trainer: Trainer) -> None:
         if trainer.val_dataset is None:
             raise UserError("Evaluation needs Trainer(..., val_dataset=...).")
@@ -25,10 +27,16 @@ class Evaluation(Callback):
 
     def _loss(self, trainer: Trainer, indices: Ids | None) -> float:
         trainer.require_finite()
-        runtime = trainer.runtime.for_scoring()
-        loss = score(
-            trainer.model, trainer.val_dataset, runtime, indices=indices, ranks=trainer.ranks
-        ).loss
+        result = score(
+            trainer.model,
+            trainer.val_dataset,
+            trainer.runtime.for_scoring(),
+            indices=indices,
+            batch_size=trainer.settings.micro_batch_size,
+            tokenizer=trainer.tokenizer,
+            ranks=trainer.ranks,
+        )
+        loss, self.bytes_per_token = result.loss, result.bytes / max(1, result.tokens)
         if not math.isfinite(loss):
             raise Diverged(trainer.step)
         return loss
@@ -47,6 +55,7 @@ class EarlyStopping(Callback):
         self.best_loss = min(self.best_loss, loss)
         if patience and self.misses >= patience and not trainer.is_last_step:
             trainer.stop(f"val_loss has not improved in {patience} evaluations")
+            self.misses = 0  # if the run is taken further, it gets its full patience again
 
     def state_dict(self) -> dict[str, Any]:
         return {"best_loss": self.best_loss, "misses": self.misses}

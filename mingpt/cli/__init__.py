@@ -20,10 +20,9 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 # Overrides may be typed as --key=value, so these commands take options that they do not know.
-for command in (training.train, training.resume, training.sweep, training.prepare):
+for command in (training.train, training.resume, training.sweep, training.prepare, training.new):
     app.command(context_settings={"ignore_unknown_options": True})(command)
 app.command()(training.runs)
-app.command()(training.new)
 app.command()(models.sample)
 app.command("eval")(models.evaluate)
 app.command()(models.export)
@@ -35,7 +34,8 @@ app.command()(inspecting.explain)
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            encoding = stream.encoding if stream.isatty() else "utf-8"
+            stream.reconfigure(encoding=encoding, errors="backslashreplace")
     # Importing torch makes a million objects, none of them garbage. Seldom looking saves 0.3 s.
     gc.set_threshold(100_000)
     try:

@@ -4,12 +4,15 @@ import json
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from mingpt.errors import UserError
 from mingpt.terminal import is_first_rank, printable
+
+if TYPE_CHECKING:
+    from mingpt.language_model import LanguageModel
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
@@ -40,13 +43,15 @@ def split_words(given: Sequence[str] | None) -> tuple[str | None, list[str]]:
     return None, list(given or [])
 
 
-def read_prompt(path: Path) -> str:
+def read_prompt(path: Path, lm: "LanguageModel") -> str:
+    """The final newline that editors add is text only to a model of running text."""
     try:
-        return path.read_text("utf-8-sig")
+        text = path.read_text("utf-8-sig")
     except OSError as error:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     except UnicodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    return text if lm.config.data.format == "text" else text.rstrip("\n")
 
 
 def report(result: Any, text: str, as_json: bool) -> None:

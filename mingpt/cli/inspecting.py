@@ -104,8 +104,7 @@ def explain(
     as_json: Json = False,
 ) -> None:
     """Write one HTML file that opens the model up on a prompt."""
-    prompt = common.read_prompt(prompt_file) if prompt_file else prompt
-    if prompt is None:
+    if prompt is None and prompt_file is None:
         raise UserError("Give the text to explain, with --prompt or --prompt-file.")
     if output.suffix.lower() not in (".html", ".htm") or not output.parent.is_dir():
         raise UserError(f"{output} must be an .html file in a folder that exists.")
@@ -113,6 +112,7 @@ def explain(
     from mingpt.inspection.explain import explain as make_page
 
     lm = mingpt.load(model, device, precision, config)
-    write_text(output, make_page(lm, prompt, title=lm.config.name or "model"))
+    text = common.read_prompt(prompt_file, lm) if prompt_file else prompt or ""
+    write_text(output, make_page(lm, text, title=lm.config.name or "model"))
     report({"file": str(output)}, str(output), as_json)
     note(f"Open {output.absolute().as_uri()} in a browser.")

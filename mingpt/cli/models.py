@@ -5,7 +5,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import mingpt
 from mingpt.cli import common
@@ -17,6 +17,8 @@ from mingpt.terminal import note, printable
 if TYPE_CHECKING:
     from mingpt.language_model import LanguageModel
 
+SAMPLING_KEYS = SampleConfig.model_fields.keys() - {"prompt"}
+
 
 def _option(key: str, *flags: str) -> Any:
     """An option that means what the same key of a config's `sample` section does."""
@@ -25,6 +27,7 @@ def _option(key: str, *flags: str) -> Any:
 
 
 def sample(
+    context: Context,
     model: common.Model = None,
     prompt: Annotated[list[str] | None, Option(help="The text to continue. Repeatable.")] = None,
     prompt_file: common.PromptFile = None,
@@ -46,10 +49,11 @@ def sample(
     as_json: Json = False,
 ) -> None:
     """Write text. Options that are left out come from the model's own config."""
-    keys = SampleConfig.model_fields.keys() - {"prompt"}
-    options = {key: value for key, value in locals().items() if key in keys and value is not None}
-    prompts = [*(prompt or []), *([common.read_prompt(prompt_file)] if prompt_file else [])]
+    options = {
+        k: v for k, v in context.params.items() if k in SAMPLING_KEYS and v not in (None, ())
+    }
     lm = mingpt.load(model, device, precision, config)
+    prompts = [*(prompt or []), *([common.read_prompt(prompt_file, lm)] if prompt_file else [])]
     defaults = lm.options(**options)
     if prompts or not interactive:
         _write(lm, prompts or [defaults.prompt], options, as_json)
@@ -84,7 +88,7 @@ def evaluate(
     model: common.Model = None,
     data: Annotated[str | None, Option(help="Score all of this file, folder or glob.")] = None,
     block_size: Annotated[int | None, Option(help="Score in shorter windows.")] = None,
-    encoding: Annotated[str | None, Option(help="That of --data, if not the model's.")] = None,
+    encoding: Annotated[str | None, Option(help="That of --data, if not UTF-8.")] = None,
     config: Annotated[
         str | None, Option(help="Score this config's validation split, and trust its classes.")
     ] = None,

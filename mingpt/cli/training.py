@@ -1,6 +1,5 @@
 """Commands that make, carry on and compare runs."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,7 +10,7 @@ from mingpt.config import load_config
 from mingpt.config.loader import DEFAULT_CONFIG
 from mingpt.errors import UserError
 from mingpt.runs import RUNS, Run, find_run, runs_under
-from mingpt.terminal import align, command_prefix, note
+from mingpt.terminal import align, command_prefix, note, quote
 
 
 def train(
@@ -51,7 +50,7 @@ def _report_run(run: Run, as_json: bool) -> None:
     prefix, logs = command_prefix(), "runs" if run.folder.is_relative_to(RUNS) else run.quoted
     lines = [
         [f"  {prefix}mingpt sample {model}", "write text"],
-        [f"  {prefix}mingpt trace {run.quoted}", "follow every tensor of a step"],
+        [f"  {prefix}mingpt trace {model}", "follow every tensor of a step"],
         [f"  {prefix}tensorboard --logdir {logs}", "see the curves"],
         [f"  {prefix}mingpt new NAME --data FILE", "train on your own text"],
     ]
@@ -87,13 +86,7 @@ def sweep(given: Annotated[list[str], words("CONFIG KEY=A,B,C...")], as_json: Js
 
     from mingpt.sweep import sweep as run_sweep
 
-    done = run_sweep(name or DEFAULT_CONFIG, axes)
-
-    def rank(run: Run) -> tuple[bool, float]:
-        summary = run.summary()
-        return summary["status"] == "diverged", summary["best_val_loss"] or 0.0
-
-    _report_table(sorted(done, key=rank), as_json)
+    _report_table(run_sweep(name or DEFAULT_CONFIG, axes), as_json, ranked=True)
 
 
 def runs(
@@ -103,7 +96,7 @@ def runs(
     _report_table(runs_under(folder), as_json)
 
 
-def _report_table(found: list[Run], as_json: bool) -> None:
+def _report_table(found: list[Run], as_json: bool, ranked: bool = False) -> None:
     configs: list[dict[str, Any]] = []
     for run in found:
         try:
@@ -118,12 +111,17 @@ def _report_table(found: list[Run], as_json: bool) -> None:
         run.summary() | {"config": {key: config.get(key) for key in keys}}
         for run, config in zip(found, configs, strict=True)
     ]
+    # Losses per token can only be compared under one tokenizer.
+    is_mixed = {"data.tokenizer", "model.vocab_size"} & set(keys)
+    scores = ["best_val_loss", "bits_per_byte"] if is_mixed else ["best_val_loss"]
+    if ranked:
+        rows.sort(key=lambda row: (row["status"] == "diverged", row[scores[-1]] or 0))
     shown = keys[:8]
-    lines = [["run", "status", "step", "best_val_loss", *(key.split(".")[-1] for key in shown)]]
+    lines = [["run", "status", "step", *scores, *(key.split(".")[-1] for key in shown)]]
     for row in rows:
-        loss = "" if row["best_val_loss"] is None else f"{row['best_val_loss']:.4f}"
+        figures = ("" if row[score] is None else f"{row[score]:.4f}" for score in scores)
         values = (repr(row["config"][key]).strip("'")[-24:] for key in shown)
-        lines.append([row["run"], row["status"], str(row["step"]), loss, *values])
+        lines.append([row["run"], row["status"], str(row["step"]), *figures, *values])
     report(rows, align(lines, right=(2, 3)) if rows else "There are no runs yet.", as_json)
     if len(keys) > len(shown) and not as_json:
         note(f"They differ in {len(keys) - len(shown)} more keys: see --json, or name one folder.")
@@ -132,16 +130,16 @@ def _report_table(found: list[Run], as_json: bool) -> None:
 def new(
     name: Annotated[str, Argument(help="The project's folder under projects/.")],
     data: Annotated[str, Option(help="A file, folder or glob.")],
+    given: Annotated[list[str] | None, words("[KEY=VALUE]...")] = None,
     arch: Annotated[str | None, Option(help="modern (default), gpt2, llama or microgpt.")] = None,
-    data_format: Annotated[str | None, Option("--format", help="text, lines or pairs.")] = None,
-    encoding: Annotated[str | None, Option(help="The files' encoding, if not UTF-8.")] = None,
     as_json: Json = False,
 ) -> None:
     """Write projects/NAME/config.yaml, fitted to your data."""
     from mingpt.scaffold import new_project
 
-    given = {"model.arch": arch, "data.format": data_format, "data.encoding": encoding}
-    path, plan = new_project(name, data, {key: value for key, value in given.items() if value})
+    path, plan = new_project(
+        name, data, [*(given or []), *([f"model.arch={arch}"] if arch else [])]
+    )
     choices = {key: {"value": value, "reason": why} for key, (value, why) in plan.choices.items()}
     report({"config": str(path), "choices": choices}, f"# {path}\n{plan.to_yaml()}", as_json)
-    note(f"Next: {command_prefix()}mingpt train {shlex.quote(path.as_posix())}")
+    note(f"Next: {command_prefix()}mingpt train {quote(path.as_posix())}")

@@ -85,7 +85,9 @@ class Layer:
             }
         assert isinstance(node, yaml.ScalarNode)
         if node.style or kind is str:
-            return node.value
+            return (
+                "" if self.file and not node.style and node.value in ("~", "null") else node.value
+            )
         if _is_null(node):
             return None
         return guess_type(node.value) if untyped else node.value

@@ -121,6 +121,7 @@ def fingerprint_of(*datasets: Any) -> str:
 
 
 def _stack(rows: list[Tensor], padding: int) -> Tensor:
+    rows = [row if row.is_floating_point() else row.long() for row in rows]
     if rows[0].dim() == 0:
         return torch.stack(rows)
     return pad_sequence(rows, batch_first=True, padding_value=padding)

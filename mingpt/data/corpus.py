@@ -125,7 +125,10 @@ def _encode_in_parallel(
     pending: deque[tuple[Chunk, Future[Ids]]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for chunk in chunks:
-            pending.append((chunk, pool.submit(tokenizer.encode_array, BOUNDARY.join(chunk[1]))))
+            text = BOUNDARY.join(chunk[1])
+            if tokenizer.boundary is None:  # it was learned from one document, and now meets more
+                text = text.replace(BOUNDARY, "\n")
+            pending.append((chunk, pool.submit(tokenizer.encode_array, text)))
             if len(pending) > 3 * workers:
                 oldest, ids = pending.popleft()
                 yield oldest, ids.result()

@@ -39,7 +39,8 @@ def read(
     """The tokenizer, each side's ids, their fingerprint and their folder."""
     train = [path for path in files if path.suffix == ".bin" and path.name != "val.bin"]
     val = val_files or [path.with_name("val.bin") for path in train]
-    if len(train) != bool(files) or len(val) != 1 or val[0].suffix != ".bin" or not val[0].exists():
+    wanted = 1 if files else 0  # `eval --data` has a validation side only
+    if len(train) != wanted or len(val) != 1 or val[0].suffix != ".bin" or not val[0].exists():
         raise UserError(
             "Token files come as one train.bin with a val.bin beside it or in data.val_source. "
             "To read only the text files of a folder, give a glob such as 'folder/*.txt'."

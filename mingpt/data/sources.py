@@ -17,13 +17,20 @@ from mingpt.data.tokenizers import BOUNDARY
 from mingpt.download import DATASET_NAMES, DATASETS, PYTHON_REFERENCE, fetch
 from mingpt.errors import UserError, did_you_mean
 from mingpt.files import cache_folder, digest, write_text
+from mingpt.terminal import note
 
 PIECE_CHARACTERS = 2**18
 Row = tuple[str, dict[str, Any]]  # where it stands, and its fields
 
 
+class MissingField(UserError):
+    pass
+
+
 def find_files(source: str) -> list[Path]:
     """The files of a dataset name, a file, a folder (without its hidden files) or a glob."""
+    if source in DATASET_NAMES and os.path.exists(source):
+        note(f"'{source}' is the built-in dataset. For your own of that name, write ./{source}")
     if source in DATASETS:
         return [fetch(DATASETS[source])]
     if source == PYTHON_REFERENCE:
@@ -71,8 +78,8 @@ def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
             yield file
     except UnicodeError as error:
         raise UserError(
-            f"{path} is not {encoding} text. Set data.encoding to the encoding that it was saved "
-            "in, such as utf-16, cp949 or latin-1."
+            f"{path} is not {encoding} text. Set data.encoding (for `eval`, --encoding) to the "
+            "one that it was saved in, such as utf-16, cp949 or latin-1."
         ) from error
     except (OSError, EOFError, zlib.error) as error:
         raise UserError(f"Cannot read {path}: {error}") from error
@@ -101,7 +108,7 @@ def _json_rows(path: Path, fields: Sequence[str], encoding: str) -> Iterator[Row
 def _csv_rows(path: Path, fields: Sequence[str], encoding: str) -> Iterator[Row]:
     csv.field_size_limit(2**31 - 1)
     with open_text(path, encoding) as file:
-        lines = enumerate(file, 1)
+        lines = (line for line in enumerate(file, 1) if not line[1].startswith("sep="))  # Excel's
         header_number, header = next(((n, x) for n, x in lines if x.strip(' ,;\t\n"')), (1, ""))
         # The delimiter is the one under which the header has the wanted columns.
         for delimiter in "\t,;" if kind_of(path) == ".tsv" else ",;\t":
@@ -110,7 +117,7 @@ def _csv_rows(path: Path, fields: Sequence[str], encoding: str) -> Iterator[Row]
             if all(names.count(_plain(field)) == 1 for field in fields):
                 break
         else:
-            raise UserError(
+            raise MissingField(
                 f"{path}:{header_number}: the first row must name each of the columns "
                 f"{', '.join(fields)} once, but it is {header.strip()[:80]!r}. {_FIELD_ADVICE}"
             )
@@ -162,6 +169,8 @@ def read_fields(path: Path, fields: Sequence[str], encoding: str) -> Iterator[tu
     for where, row in ROW_READERS[kind_of(path)](path, fields, encoding):
         try:
             yield where, *(_text_of(row, field) for field in fields)
+        except LookupError as error:
+            raise MissingField(f"{path}:{where}: {error}") from error
         except ValueError as error:
             raise UserError(f"{path}:{where}: {error}") from error
 
@@ -171,7 +180,7 @@ def _text_of(row: Any, field: str) -> str:
         raise ValueError(f"a row must be an object with the field '{field}'.")
     name = field if field in row else next((n for n in row if _plain(n) == _plain(field)), None)
     if name is None:
-        raise ValueError(f"the row has no '{field}', only {list(row)[:10]}. {_FIELD_ADVICE}")
+        raise LookupError(f"the row has no '{field}', only {list(row)[:10]}. {_FIELD_ADVICE}")
     if type(row[name]) not in (str, int, float):
         raise ValueError(f"'{field}' must be text, not {json.dumps(row[name], default=str)[:40]}.")
     text = str(row[name])

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mingpt.download import model_file
+from mingpt.download import HUB_ALIASES, model_file
 from mingpt.errors import UserError
 
 Ids = NDArray[np.integer[Any]]
@@ -168,7 +168,7 @@ class BPETokenizer(Tokenizer):
     @staticmethod
     @cache
     def gpt2() -> "BPETokenizer":
-        vocab, merges = (model_file("gpt2", name) for name in ("vocab.json", "merges.txt"))
+        vocab, merges = (model_file(HUB_ALIASES["gpt2"], n) for n in ("vocab.json", "merges.txt"))
         if not vocab or not merges:
             raise UserError(
                 "Could not download GPT-2's vocabulary from Hugging Face. Check the network, "

@@ -14,11 +14,12 @@ from torch import Tensor, nn
 from mingpt.config import Config, SampleConfig
 from mingpt.data.batches import collate, spread
 from mingpt.data.datasets import TokenDataset
+from mingpt.devices import explaining_out_of_memory
 from mingpt.inspection.overlap import shared_with_training
 from mingpt.inspection.probes import attention_weights
 from mingpt.sampling import Decoder, Row, takes_cache
 from mingpt.scoring import evaluating, fixed_subset, score
-from mingpt.trainer import Callback, Trainer
+from mingpt.trainer import MEMORY_ADVICE, Callback, Trainer
 
 STEPS_TO_MOVE = 5  # a zero-started layer passes no gradient back until it has moved itself
 OVERFIT_STEPS = 300
@@ -61,6 +62,10 @@ class Preflight:
         self.x, self.y = examples.x, examples.y
 
     def checks(self) -> Iterator[Check]:
+        with explaining_out_of_memory(MEMORY_ADVICE):
+            yield from self._checks()
+
+    def _checks(self) -> Iterator[Check]:
         yield self._first_loss()
         scrambled = self._scrambled_copy()
         yield self._attention(scrambled)

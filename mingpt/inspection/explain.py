@@ -77,7 +77,7 @@ def _measure(lm: LanguageModel, ids: list[int]) -> dict[str, Any]:
 
 
 def _rounded(tensor: Tensor) -> Any:
-    return tensor.double().round(decimals=5).tolist()
+    return tensor.cpu().double().round(decimals=5).tolist()
 
 
 def _triangles(weights: Tensor) -> str:

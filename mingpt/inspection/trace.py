@@ -68,7 +68,7 @@ class Recorder:
     @contextmanager
     def watching(self) -> Iterator[None]:
         """Record the model's next forward pass. Any further ones in the block go unrecorded."""
-        with explicit_attention(self.model), ExitStack() as hooks:
+        with ExitStack() as hooks:
             for name, module in self.model.named_modules():
                 if isinstance(module, AttentionCore):
                     attention = name.removesuffix(".core")
@@ -96,7 +96,8 @@ class Recorder:
 
     def _attention_inputs(self, name: str, _: nn.Module, arguments: tuple[Any, ...]) -> None:
         q, k, v = arguments[:3]
-        self.head_size = q.shape[-1]
+        self.scores_shape = (*q.shape[:3], k.shape[2])
+        self.attention_flops = 2 * q.numel() * k.shape[2]  # of q·k, and again of the mix
         heads = "H" if k.shape[1] == q.shape[1] else "Hkv"
         positions = "T" if k.shape[2] == q.shape[2] else "S"
         self.add(f"{name}.q", q, "B H T D")
@@ -105,7 +106,6 @@ class Recorder:
 
     def _scores(self, name: str, _: nn.Module, arguments: tuple[Tensor]) -> None:
         (scores,) = arguments
-        self.attention_flops = 2 * scores.numel() * self.head_size  # of q·k, and again of the mix
         note = "q·k / √D, masked"
         self.add(f"{name}.scores", scores, "B H T T", flops=self.attention_flops, note=note)
 
@@ -138,8 +138,16 @@ class Recorder:
             if self.with_values:
                 row.values = output[0, :, :MAX_VALUE_POSITIONS, :MAX_VALUE_POSITIONS].tolist()
         elif isinstance(module, AttentionCore):
-            name = name.replace(".core", ".output")
-            self.add(name, output, "B H T D", flops=self.attention_flops, note="weights · v")
+            name = name.removesuffix(".core")
+            if self.rows[-1].name == f"{name}.v":
+                unstored = torch.empty(self.scores_shape, dtype=output.dtype, device="meta")
+                note = "inside the fused kernel, and never stored"
+                self.add(
+                    f"{name}.weights", unstored, "B H T T", flops=self.attention_flops, note=note
+                )
+            self.add(
+                f"{name}.output", output, "B H T D", flops=self.attention_flops, note="weights · v"
+            )
         elif isinstance(module, Block):
             self.add(f"{name}.output", output, "B T C", note="x + attention + MLP")
         elif isinstance(module, TokenLoss):
@@ -253,7 +261,7 @@ def _trace_step(trainer: Trainer, tokenizer: Tokenizer, with_values: bool) -> li
 
     watcher = _StepWatcher(recorder)
     trainer.callbacks.append(watcher)
-    with recorder.watching():
+    with explicit_attention(model), recorder.watching():
         trainer.train_step()
     watcher.on_step_end(trainer)
     trainer.callbacks.remove(watcher)
@@ -269,7 +277,7 @@ def _trace_generation(
     for route in ("uncached", "cached") if takes_cache(model) and len(ids) > 1 else ("uncached",):
         for _ in range(2):  # the first pass warms the kernels up
             recorder, cache = Recorder(model, runtime), KVCache(1, len(ids))
-            with evaluating(model):
+            with evaluating(model), explicit_attention(model):
                 if route == "cached":
                     model(x[:, :-1], cache=cache)
                 with recorder.watching():
