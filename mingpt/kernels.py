@@ -21,6 +21,7 @@ HAS_BFLOAT16 = HAS_ONEDNN and bool(CPU.get("avx512_bf16"))
 ONEDNN_BEATS_MKL = HAS_ONEDNN and bool(CPU.get("avx512_f")) and "AMD" in CPU.get("cpu_name", "")
 MIN_ONEDNN_PRODUCTS = 2**23  # below this, the call costs more than it saves
 CUDA_ROW_MULTIPLE = 64  # tensor cores are much faster on 50,304 rows than on 50,257
+LOSS_CHUNK = 2**20  # logits that stay in the cache from one pass over them to the next
 MAX_EXPLICIT_POSITIONS = 512  # beyond this, [T, T] weights take too much memory
 
 
@@ -30,7 +31,7 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         trim_threshold, mmap_threshold = -1, -3  # the numbers of these options in malloc.h
         ctypes.CDLL(None).mallopt(trim_threshold, 2**30)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 2**26)
+        ctypes.CDLL(None).mallopt(mmap_threshold, 2**25)  # the most that old versions take
 
 
 def onednn_linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -104,6 +105,35 @@ class Dropout(nn.Dropout):
         draws = bits.random_raw(x.numel() // 4 + 1).view(np.uint16)[: x.numel()]
         is_kept = torch.from_numpy((draws >= int(self.p * 2**16)).view(np.uint8)).view(x.shape)
         return (x * is_kept.to(x.dtype)).mul_(1 / (1 - self.p))
+
+
+class ChunkedCrossEntropy(torch.autograd.Function):
+    """Works through the logits a few rows at a time, where PyTorch makes four copies of them."""
+
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, targets: Tensor, ignored: int) -> Tensor:
+        ctx.save_for_backward(logits, targets)
+        ctx.ignored, ctx.rows = ignored, max(1, LOSS_CHUNK // logits.shape[1])
+        chunks = zip(logits.split(ctx.rows), targets.split(ctx.rows), strict=True)
+        sums = [F.cross_entropy(z.float(), y, ignore_index=ignored, reduction="sum") for z, y in chunks]
+        return torch.stack(sums).sum()
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        logits, targets = ctx.saved_tensors
+        result = torch.empty_like(logits)
+        for z, y, out in zip(*(t.split(ctx.rows) for t in (logits, targets, result)), strict=True):
+            slopes = z.float().softmax(-1)  # p, less 1 at the target
+            slopes[torch.arange(len(y)), y] -= 1
+            out.copy_(slopes.mul_(grad * (y != ctx.ignored)[:, None]))
+        return result, None, None
+
+
+def summed_cross_entropy(logits: Tensor, targets: Tensor, ignored: int) -> Tensor:
+    if _is_eager_cpu(logits) and logits.numel() > 4 * LOSS_CHUNK:
+        return ChunkedCrossEntropy.apply(logits, targets, ignored)  # type: ignore[no-untyped-call]
+    return F.cross_entropy(logits, targets, ignore_index=ignored, reduction="sum")
 
 
 def fused_attention_pays(q: Tensor, dropout: float) -> bool:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mingpt.config import ModelConfig
-from mingpt.kernels import Dropout, Linear, fused_attention_pays
+from mingpt.kernels import Dropout, Linear, fused_attention_pays, summed_cross_entropy
 
 IGNORED = -1  # a target that the loss leaves out
 
@@ -224,7 +224,7 @@ class TokenLoss(nn.Module):
     """The mean of -ln p(target) over the targets that count, or zero if none does."""
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:  # [B·T, V] and [B·T]
-        total = F.cross_entropy(logits, targets, ignore_index=IGNORED, reduction="sum")
+        total = summed_cross_entropy(logits, targets, IGNORED)
         return total / (targets != IGNORED).sum().clamp(min=1)
 
 

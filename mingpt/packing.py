@@ -68,11 +68,16 @@ def _with_bias(product: Product, bias: Tensor | None) -> Product:
     return (lambda x: product(x).float()) if bias is None else (lambda x: product(x) + bias)
 
 
-def _centred(pack: Callable[..., Product], weight: Tensor, bias: Tensor | None) -> Product:
-    """GPT-2's logits lie near -100, where 16 bits are coarse. What all rows share stays exact."""
+def _levelled(pack: Callable[..., Product], weight: Tensor, bias: Tensor | None) -> Product:
+    """For the head. GPT-2's logits lie near -100, where 16 bits are coarse, so what all rows share
+    stays exact. And its largest inputs meet its smallest columns, so columns get one spread.
+    """
     shared = weight.mean(dim=0, keepdim=True)
-    product = pack(weight - shared, bias)
-    return lambda x: product(x).add_(F.linear(x, shared))
+    centred = weight - shared
+    spread = torch.linalg.vector_norm(centred, dim=0).clamp(min=1e-12)
+    spread /= spread.median()
+    product = pack(centred.div_(spread), bias)
+    return lambda x: product(x * spread).add_(F.linear(x, shared))
 
 
 _PACKERS = {"float32": _float32, "float16": _float16, "bfloat16": _bfloat16, "int8": _int8}
@@ -121,7 +126,7 @@ class PackedLayers:
             for name, layer in layers.items():
                 is_coarse_head = name == "lm_head" and self.precision != "float32"
                 arguments = layer.weight.detach(), layer.bias
-                product = _centred(pack, *arguments) if is_coarse_head else pack(*arguments)
+                product = _levelled(pack, *arguments) if is_coarse_head else pack(*arguments)
                 self._products[layer] = product
         return self
 

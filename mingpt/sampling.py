@@ -63,8 +63,11 @@ class Row:
     is_done: bool = False
 
     def draw(self, logits: Floats, options: SampleConfig) -> int:
-        cumulative = next_token_probabilities(logits, options, self.ids).cumsum()
-        return int(cumulative.searchsorted(self.generator.random() * cumulative[-1], "right"))
+        chances = next_token_probabilities(logits, options, self.ids)
+        candidates = np.flatnonzero(chances > 0)  # after the filters, often few
+        cumulative = chances[candidates].cumsum()
+        place = cumulative.searchsorted(self.generator.random() * cumulative[-1], "right")
+        return int(candidates[place])
 
 
 def takes_cache(model: nn.Module) -> bool:

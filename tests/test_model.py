@@ -111,6 +111,17 @@ def test_onednn_linear_equals_torch(shape, frozen):
         assert_close(*grads, atol=1e-3, rtol=1e-4)
 
 
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_chunked_cross_entropy_equals_torch(dtype):
+    logits = torch.randn(101, 50257, dtype=dtype, requires_grad=True)
+    targets = torch.randint(50257, (101,)).index_fill(0, torch.tensor([0, 50, 100]), -1)
+    ours = kernels.summed_cross_entropy(logits, targets, -1)
+    theirs = F.cross_entropy(logits.float(), targets, ignore_index=-1, reduction="sum")
+    assert "Chunked" in ours.grad_fn.name()
+    assert_close(ours, theirs)
+    assert_close(*(torch.autograd.grad(3 * loss, logits) for loss in (ours, theirs)))
+
+
 def test_padding_the_vocabulary_leaves_no_trace():
     x, weight = torch.randn(2, 5, 8), torch.randn(65, 8, requires_grad=True)
     padded, plain = kernels.padded_linear(x, weight), F.linear(x, weight)

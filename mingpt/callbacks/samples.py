@@ -7,6 +7,7 @@ from mingpt.callbacks.occasional import Occasional
 from mingpt.devices import count_parameters
 from mingpt.errors import RunFailed
 from mingpt.language_model import LanguageModel
+from mingpt.scoring import evaluating
 from mingpt.trainer import Callback, Trainer
 
 TIME_SHARE = 0.015
@@ -27,7 +28,7 @@ class Samples(Callback):
         is_finale = trainer.is_last_step and trainer.settings.sample_interval != 0
         if is_finale or self.schedule.is_due(trainer, trainer.step):
             # Logits that are not finite are the trainer's to report, on all ranks at once.
-            with self.schedule.timed(), suppress(RunFailed):
+            with self.schedule.timed(), evaluating(trainer.model), suppress(RunFailed):
                 text = self._write(trainer)
                 for viewer in self.viewers:
                     viewer(trainer.step, text)
