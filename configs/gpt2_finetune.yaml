@@ -6,16 +6,16 @@ model:
   init_from: gpt2
   block_size: 256
 optimizer:
-  learning_rate: 2e-4
+  learning_rate: 1.2e-4
   schedule: linear
   warmup_iters: 4
   min_lr_fraction: 0
 trainer:
-  max_iters: 36
-  batch_size: 4
-  eval_interval: 18
+  max_iters: 64
+  batch_size: 2  # on so small a budget, more steps beat larger ones
+  eval_interval: 32
   eval_tokens: 2048  # the whole split is scored once, at the end
-  log_interval: 1
+  log_interval: 4
 sample:
   prompt: "ROMEO:\n"
   max_new_tokens: 80

@@ -4,5 +4,5 @@ extends: gpt2_finetune
 model:
   lora: {rank: 8, alpha: 16}
 optimizer:
-  learning_rate: 2e-3  # adapters start at zero and have far to go
+  learning_rate: 1.5e-3  # adapters start at zero and have far to go
   weight_decay: 0

@@ -115,7 +115,9 @@ class ChunkedCrossEntropy(torch.autograd.Function):
         ctx.save_for_backward(logits, targets)
         ctx.ignored, ctx.rows = ignored, max(1, LOSS_CHUNK // logits.shape[1])
         chunks = zip(logits.split(ctx.rows), targets.split(ctx.rows), strict=True)
-        sums = [F.cross_entropy(z.float(), y, ignore_index=ignored, reduction="sum") for z, y in chunks]
+        sums = [
+            F.cross_entropy(z.float(), y, ignore_index=ignored, reduction="sum") for z, y in chunks
+        ]
         return torch.stack(sums).sum()
 
     @staticmethod

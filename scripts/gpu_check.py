@@ -6,12 +6,11 @@ MINGPT_DATA_DIR must hold tinyshakespeare.txt. `--rehearse` runs the same code o
 """
 
 import argparse
+import math
 import re
 import subprocess
 import sys
 import tempfile
-import threading
-import time
 from pathlib import Path
 
 import torch
@@ -20,28 +19,21 @@ from mingpt.download import DATASETS, fetch
 from scripts.bench.harness import GPT2, Harness
 
 TARGET_LOSS = 1.4697
-SECONDS_PER_TRAINING = 110
 
 
-def time_to_loss(command: list[str], folder: Path, pattern: str, target: float) -> str:
+def time_to_loss(harness: Harness, who: str, command: list[str], target: float) -> str:
     """From the process's start to the first validation loss that it prints at or below `target`."""
-    started, best = time.perf_counter(), float("inf")
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
-    with subprocess.Popen([sys.executable, "-u", *command], cwd=folder, text=True, **pipes) as job:  # type: ignore[call-overload]
-        deadline = threading.Timer(SECONDS_PER_TRAINING, job.kill)
-        deadline.start()
-        line = ""
-        for line in job.stdout:
-            if found := re.search(pattern, line):
-                best = min(best, float(found[1]))
-            if best <= target:
-                break
-        deadline.cancel()
-        job.kill()
-    seconds = time.perf_counter() - started
-    if best <= target:
-        return f"{best} after {seconds:.1f} s"
-    return f"not reached: at best {best} in {seconds:.1f} s. Its last line: {line.strip()}"
+    lines, losses = [""], [math.inf]
+
+    def is_goal(line: str) -> bool:
+        lines.append(line.strip())
+        losses.extend(map(float, re.findall(r"val (?:loss )?([0-9.]+)", line)))
+        return losses[-1] <= target
+
+    seconds = harness.watch(who, command, is_goal)
+    if seconds < math.inf:
+        return f"{losses[-1]} after {seconds:.1f} s"
+    return f"not reached in time, at best {min(losses)}. Its last line: {lines[-1]}"
 
 
 def main() -> None:
@@ -77,9 +69,7 @@ def main() -> None:
             "ours": [*train, "trainer.eval_tokens=200000", *ours],  # the whole split
         }
         for who, command in commands.items():
-            result = time_to_loss(
-                command, harness.folder_of(who), r"val (?:loss )?([0-9.]+)", target
-            )
+            result = time_to_loss(harness, who, command, target)
             print(f"Shakespeare to {target}, {who}: {result}", flush=True)
     sys.exit(tests.returncode)
 

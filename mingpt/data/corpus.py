@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -122,13 +123,20 @@ def _encode_in_parallel(
 ) -> Iterator[tuple[Chunk, Ids]]:
     """In order, with few chunks in memory. Threads suffice, as tiktoken releases the GIL."""
     workers = os.cpu_count() or 1
+    own = threading.local()
+
+    def encode(texts: list[str]) -> Ids:
+        if not vars(own):  # threads that share one tiktoken encoder wait for each other
+            own.tokenizer = Tokenizer.from_dict(tokenizer.to_dict())
+        text = BOUNDARY.join(texts)
+        if tokenizer.boundary is None:  # it was learned from one document, and now meets more
+            text = text.replace(BOUNDARY, "\n")
+        return own.tokenizer.encode_array(text)
+
     pending: deque[tuple[Chunk, Future[Ids]]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for chunk in chunks:
-            text = BOUNDARY.join(chunk[1])
-            if tokenizer.boundary is None:  # it was learned from one document, and now meets more
-                text = text.replace(BOUNDARY, "\n")
-            pending.append((chunk, pool.submit(tokenizer.encode_array, text)))
+            pending.append((chunk, pool.submit(encode, chunk[1])))
             if len(pending) > 3 * workers:
                 oldest, ids = pending.popleft()
                 yield oldest, ids.result()

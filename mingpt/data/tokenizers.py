@@ -158,7 +158,7 @@ class BPETokenizer(Tokenizer):
             token.translate(_UNSPELL).encode("latin-1") if index in ordinary else token.encode()
             for index, token in enumerate(tokens)
         ]
-        self._encoding = tiktoken.Encoding(
+        self.encoding = tiktoken.Encoding(
             "bpe",
             pat_str=r50k_pat_str,
             mergeable_ranks={self.token_bytes[index]: index for index in ordinary},
@@ -206,7 +206,7 @@ class BPETokenizer(Tokenizer):
         return cls.from_vocab(vocab, learned["merges"])
 
     def encode_array(self, text: str) -> Ids:
-        encode = self._encoding.encode_to_numpy
+        encode = self.encoding.encode_to_numpy
         try:
             parts = [encode(c, allowed_special="all") for c in safe_chunks([text], MAX_CHUNK)]
         except UnicodeEncodeError as error:

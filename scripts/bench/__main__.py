@@ -2,6 +2,7 @@
 
 import argparse
 import platform
+import random
 import tempfile
 from functools import cached_property
 from pathlib import Path
@@ -19,7 +20,7 @@ NANOGPT_CPU_RECIPE = """config/train_shakespeare_char.py --device=cpu --compile=
 --max_iters=2000 --lr_decay_iters=2000 --dropout=0.0"""
 MAKEMORE_STEPS = 4001  # it saves at multiples of 500
 GPT_MINI = {"n_layer": 6, "n_head": 6, "n_embd": 192, "block_size": 128, "vocab_size": 65}
-ROWS = ("fast", "char", "modern", "best", "names", "steps", "decoding", "start")
+ROWS = ("fast", "char", "modern", "best", "names", "steps", "decoding", "prepare", "start")
 
 
 def show(work: str, figure: str, ratio: str = "") -> None:
@@ -152,6 +153,32 @@ class Bench:
         )
         figure = f"{ours:.2f} s, and nanoGPT {theirs:.2f} s"
         show("1,000 characters from gpt-mini", figure, f"{theirs / ours:.1f}x")
+
+    def prepare(self) -> None:
+        lines = self.corpus.read_text("utf-8").splitlines(keepends=True)
+        small, large = (self.harness.scratch / name for name in ("100MB.txt", "1GB.txt"))
+        for path, size in ((small, 10**8), (large, 10**9)):
+            with path.open("w", encoding="utf-8") as file:
+                while file.tell() < size:
+                    file.write("".join(random.choices(lines, k=10_000)))
+        bare = self.harness.measure("tokenise", "tiktoken", path=large)["seconds"]
+        show("bare tiktoken on 1 GB", f"{bare:.1f} s", "1x")
+        for tokenizer in ("gpt2", "char"):
+            few, many = (
+                self.harness.measure("tokenise", "ours", path=p, tokenizer=tokenizer)
+                for p in (small, large)
+            )
+            growth = many["memory"] / few["memory"]
+            figure = f"{many['seconds']:.1f} s, {growth:.2f}x the memory of 100 MB"
+            ratio = f"{bare / many['seconds']:.2f}x" if tokenizer == "gpt2" else ""
+            show(f"preparing 1 GB, {tokenizer}", figure, ratio)
+        for name, path in {"1 MB": self.corpus, "1 GB": large}.items():
+            words = ["train", "shakespeare_fast", f"data.source={path}", "trainer.max_iters=1e6"]
+            command = ["-m", "mingpt", *words]
+            times = [
+                self.harness.watch("ours", command, lambda line: " 0/" in line) for _ in range(3)
+            ]
+            show(f"from `train` to step 0 on {name}, prepared", f"{median(times):.2f} s")
 
     def start(self) -> None:
         for words in ("--help", "runs"):

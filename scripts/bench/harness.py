@@ -1,11 +1,14 @@
 """Running contenders as whole processes, in a scratch folder that starts with an empty cache."""
 
 import json
+import math
 import os
 import shutil
 import subprocess
 import sys
+import threading
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -32,15 +35,31 @@ class Harness:
             )
         return self.scratch / who
 
-    def python(self, who: str, *words: object) -> tuple[float, str]:
-        """The seconds from start to exit, and stdout."""
-        folder = self.folder_of(who)
+    def _place(self, who: str) -> dict[str, Any]:
         environment = os.environ | {"MINGPT_CACHE_DIR": str(self.scratch / "cache")}
         if data := os.environ.get("MINGPT_DATA_DIR"):
             environment["MINGPT_DATA_DIR"] = os.path.abspath(data)
+        return {"cwd": self.folder_of(who), "env": environment, "text": True}
+
+    def watch(
+        self, who: str, words: list[str], is_goal: Callable[[str], bool], limit: float = 110
+    ) -> float:
+        """The seconds from start to the first line of output that `is_goal`, or else infinity."""
+        started = time.perf_counter()
+        pipes: dict[str, Any] = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT}
+        with subprocess.Popen([sys.executable, "-u", *words], **pipes, **self._place(who)) as job:
+            deadline = threading.Timer(limit, job.kill)
+            deadline.start()
+            is_reached = any(map(is_goal, job.stdout or ()))
+            deadline.cancel()
+            job.kill()
+            return time.perf_counter() - started if is_reached else math.inf
+
+    def python(self, who: str, *words: object) -> tuple[float, str]:
+        """The seconds from start to exit, and stdout."""
         command = [sys.executable, *map(str, words)]
         started = time.perf_counter()
-        done = subprocess.run(command, cwd=folder, env=environment, capture_output=True, text=True)
+        done = subprocess.run(command, capture_output=True, **self._place(who))
         if done.returncode:
             raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
         return time.perf_counter() - started, done.stdout

@@ -10,6 +10,7 @@ import statistics
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
@@ -179,6 +180,32 @@ def write_far(who: str, shape: dict[str, Any]) -> dict[str, float]:
     return {"seconds": median_seconds(lambda: model.generate(start, 1000, temperature=0.8), 2)}
 
 
+def tokenise(who: str, path: str, tokenizer: str = "gpt2") -> dict[str, float]:
+    """Ours prepares the corpus. Bare tiktoken only encodes it, on all cores, from memory."""
+    from mingpt.config import DataConfig
+    from mingpt.data import BPETokenizer
+    from mingpt.data.corpus import prepare
+
+    if who == "ours":
+        config = DataConfig.model_validate({"source": path, "tokenizer": tokenizer})
+        seconds = median_seconds(lambda: prepare(config), repeats=1, warm_ups=0)
+        return {"seconds": seconds, "memory": peak_memory()}
+    gpt2, text = BPETokenizer.gpt2(), Path(path).read_text("utf-8")
+    pieces = [text[start : start + 2**18] for start in range(0, len(text), 2**18)]
+    encodings = [
+        BPETokenizer(gpt2.tokens, gpt2.merges).encoding for _ in range(os.cpu_count() or 1)
+    ]
+
+    def encode_share(worker: int) -> None:
+        for piece in pieces[worker :: len(encodings)]:
+            encodings[worker].encode_to_numpy(piece, disallowed_special=())
+
+    with ThreadPoolExecutor(len(encodings)) as pool:
+        started = time.perf_counter()
+        list(pool.map(encode_share, range(len(encodings))))
+        return {"seconds": time.perf_counter() - started}
+
+
 if __name__ == "__main__":
-    jobs: dict[str, Any] = {job.__name__: job for job in (score, step, decode, write_far)}
+    jobs: dict[str, Any] = {job.__name__: job for job in (score, step, decode, write_far, tokenise)}
     print(json.dumps(jobs[sys.argv[1]](**json.loads(sys.argv[2]))))
