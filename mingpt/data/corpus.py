@@ -184,5 +184,6 @@ def _write(folder: Path, splitter: Splitter, tokenizer: Tokenizer) -> None:
             advance(sum(map(len, texts)))
     if 0 < len(items) <= MAX_KNOWN_ITEMS:
         np.save(folder / "items.npy", np.array(sorted(items), "int64"))
+    # Checkpoints store this, and resume only if it comes out the same: never change how it is made.
     fingerprint = digest([hashes[side].hexdigest() for side in SIDES])
     write_json(folder / "corpus.json", {"dtype": dtype, "fingerprint": fingerprint})
