@@ -14,6 +14,10 @@ export MINGPT_PROMPT := $(if $(filter command,$(origin PROMPT)),$(value PROMPT))
 WITH_CONFIG = $${MINGPT_CONFIG:+"$$MINGPT_CONFIG"}
 WITH_MODEL = $${MINGPT_MODEL:+"$$MINGPT_MODEL"}
 WITH_PROMPT = $${MINGPT_PROMPT:+"--prompt=$$MINGPT_PROMPT"}
+# make takes `trainer.max_iters=5` for a variable of its own, so such words are handed on.
+KEYS := $(filter data.% model.% optimizer.% trainer.% sample.% seed name out_dir,$(.VARIABLES))
+OVERRIDES = $(foreach key,$(KEYS),$(if $(filter command,$(origin $(key))),\
+	'$(key)=$(subst ','\'',$(value $(key)))'))
 
 .PHONY: help setup train resume sample tensorboard test test-all lint bench
 
@@ -28,12 +32,12 @@ $(READY): pyproject.toml
 	@touch $@
 
 train: $(READY) ## Train: CONFIG=configs/names.yaml ARGS="trainer.max_iters=500"
-	@exec $(MINGPT) train $(WITH_CONFIG) $(ARGS)
+	@exec $(MINGPT) train $(WITH_CONFIG) $(OVERRIDES) $(ARGS)
 
 resume: $(READY) ## Carry on with the newest run, or with MODEL=runs/names/1
-	@exec $(MINGPT) resume $(WITH_MODEL) $(ARGS)
+	@exec $(MINGPT) resume $(WITH_MODEL) $(OVERRIDES) $(ARGS)
 
-sample: $(READY) ## Write text: PROMPT="ROMEO:" MODEL=runs/shakespeare_char
+sample: $(READY) ## Write text: PROMPT="ROMEO:" MODEL=runs/shakespeare_char ARGS="--top-k 10"
 	@exec $(MINGPT) sample $(WITH_MODEL) $(WITH_PROMPT) $(ARGS)
 
 tensorboard: $(READY) ## Show the curves of all runs at http://localhost:6006

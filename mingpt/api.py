@@ -42,6 +42,7 @@ def locate(model: ModelName) -> Path | str:
         return name
     folders = [path for run in runs.runs_under() for path in (run.folder.parent, run.folder)]
     hint = did_you_mean(name, [*HUB_ALIASES, *map(Path.as_posix, folders)])
+    hint = hint or (" Text to continue goes in --prompt." if " " in name or ":" in name else "")
     raise UserError(
         f"There is no model '{name}'.{hint} Give a checkpoint, a run folder, gpt2, or a Hugging "
         "Face id such as distilbert/distilgpt2."

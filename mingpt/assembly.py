@@ -75,7 +75,7 @@ def adopt_base_model(config: Config) -> tuple[Config, Checkpoint | None]:
     base = api.read_model(place)
     own = config.model
     theirs = base.config.model
-    kept = FREE_FIELDS - {"size"} | {"lora", "class_"}
+    kept = {"dropout", "attention", "lora", "class_"}
     written = own.model_fields_set - FREE_FIELDS - kept
     block_size = own.block_size if "block_size" in written else theirs.block_size
     if block_size <= theirs.block_size or theirs.position == "rope":
@@ -113,10 +113,10 @@ def load_data(config: Config, tokenizer: Tokenizer | None = None) -> Data:
     train, val = both_sides(corpus, config.data, config.model.block_size)
     if isinstance(train, ExampleDataset):
         note_cut_examples(train, val)
-        sizes = f"{len(train):,} {config.data.format} to train on and {len(val):,}"
+        sizes = f"{len(train):,} training and {len(val):,} validation {config.data.format}"
     else:
-        sizes = f"{len(train.ids):,} tokens to train on and {len(val.ids):,}"
-    description = f"{sizes} to validate with, in a vocabulary of {train.vocab_size:,}"
+        sizes = f"{len(train.ids):,} training and {len(val.ids):,} validation tokens"
+    description = f"{sizes}, a vocabulary of {train.vocab_size:,}"
     items = None if corpus.known_items is None else torch.from_numpy(corpus.known_items)
     return Data(corpus.tokenizer, train, val, corpus.fingerprint, description, items)
 
@@ -174,7 +174,7 @@ def _own_data(config: Config, tokenizer: Tokenizer | None) -> Data:
             f"{list(probe.x.shape[1:])} and {list(probe.y.shape[1:])}, and ids up to "
             f"{max(probe.x.max(), probe.y.max())}."
         )
-    description = f"{len(train):,} examples to train on and {len(val):,} to validate with"
+    description = f"{len(train):,} training and {len(val):,} validation examples"
     return Data(chosen, train, val, fingerprint_of(train, val), description)
 
 

@@ -156,6 +156,8 @@ def find_run(path: str | os.PathLike[str] | None, with_model: bool = False) -> R
     folder = RUNS if path is None else Path(path).expanduser()
     if folder.name == "last.safetensors":
         folder = folder.parent
+    elif Run(folder).config_file.exists() and not Run(folder).exists():
+        folder = RUNS / folder.resolve().name  # a project's runs
     if Run(folder).exists() and (Run(folder).model_file() or not with_model):
         return Run(folder)
     runs = [run for run in runs_under(folder) if run.model_file() or not with_model]

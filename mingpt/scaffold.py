@@ -66,6 +66,11 @@ def new_project(name: str, data: str, overrides: Sequence[str] = ()) -> tuple[Pa
         raise UserError(f"{path} exists already. Choose another name.")
 
     plan = Plan([f"data.source={data}", *overrides])
+    if "model.init_from" in plan.choices:
+        raise UserError(
+            "`new` fits a model that learns from scratch. To fine-tune, a config needs only "
+            "data.source and model.init_from: see gpt2_finetune.yaml and docs/fine-tuning.md."
+        )
     _choose_format(plan)
     _choose_tokenizer(plan)
     data_config = plan.config().data
@@ -164,4 +169,6 @@ def _choose_training(plan: Plan, corpus: Corpus) -> None:
     plan.choose("optimizer.min_lr_fraction", 0)
     plan.choose("trainer.max_iters", steps, f"{passes:.2g} passes over the data")
     plan.choose("trainer.batch_size", batch_size)
-    plan.choose("trainer.eval_interval", max(10, steps // 10), "`best` keeps the best evaluation")
+    plan.choose(
+        "trainer.eval_interval", max(10, steps // 100 * 10), "`best` keeps the best evaluation"
+    )

@@ -12,7 +12,7 @@ from mingpt import devices
 from mingpt.config import Config
 from mingpt.data.batches import Batch, batch_indices, collate, derive_seed
 from mingpt.data.tokenizers import Tokenizer
-from mingpt.errors import Diverged, UserError
+from mingpt.errors import Diverged, UserError, did_you_mean
 from mingpt.optim import Optimizer, learning_rate_factor, peak_learning_rate
 from mingpt.ranks import Ranks
 
@@ -21,6 +21,15 @@ MEMORY_ADVICE = "Lower trainer.micro_batch_size: the batch then runs in parts, t
 
 class Callback:
     """Override any of these. They run on every rank, in the order of the trainer's list."""
+
+    def __init_subclass__(cls) -> None:
+        events = [name for name in vars(Callback) if name.startswith("on_")]
+        for name, member in vars(cls).items():
+            if name.startswith("on_") and callable(member) and name not in events:
+                raise UserError(
+                    f"{cls.__name__}.{name} would never be called.{did_you_mean(name, events)} "
+                    f"The events are {', '.join(events)}."
+                )
 
     def on_start(self, trainer: "Trainer") -> None:
         """Before the first step, also of a resumed run."""

@@ -88,7 +88,8 @@ def test_make_hands_on_paths_and_prompts_as_they_are():
     write("my $config.yaml", "extends: tiny.yaml\ndata: {source: my text.txt}")
     make = ["make", "-sf", ROOT / "Makefile", f"BIN={Path(sys.executable).parent}", "READY="]
     environment = {k: v for k, v in os.environ.items() if not k.startswith("MAKE")}
-    for words in (["train", "CONFIG=my $config.yaml"], ["sample", f"PROMPT={prompt}"]):
+    for words in (["train", "CONFIG=my $config.yaml", "name=it's"], ["sample", f"PROMPT={prompt}"]):
         done = subprocess.run([*make, *words], capture_output=True, text=True, env=environment)
         assert done.returncode == 0, done.stderr
     assert done.stdout.startswith(prompt) and not Path("oops").exists()
+    assert os.listdir("runs") == ["it's"]

@@ -136,7 +136,7 @@ def test_no_command_overwrites_a_run_or_a_project(command):
     command("train", "tiny.yaml", "out_dir=runs/tiny/1").refused("mingpt resume runs/tiny/1")
     write("mine/config.yaml", "seed: 1")
     command("train", "tiny.yaml", "out_dir=mine").refused("not an empty folder")
-    command("resume", "mine").refused("no run in mine")
+    command("resume", "mine").refused("no run in")
     assert os.listdir("mine") == ["config.yaml"]
     with Run(Path("runs/tiny/1")).locked():
         command("resume", "runs/tiny/1").refused("Another process")

@@ -111,6 +111,11 @@ def test_a_stop_while_recording_still_ends_with_an_evaluation():
     assert trainer.step == 3 and "val_loss" in trainer.metrics
 
 
+def test_a_misspelt_event_is_refused():
+    with pytest.raises(UserError, match="Did you mean 'on_eval_end'"):
+        type("Typo", (Callback,), {"on_eval": lambda self, trainer: None})
+
+
 def test_train_loss_is_the_mean_since_the_last_point():
     losses = []
 

@@ -59,7 +59,14 @@ class Progress(Callback):
         is_overdue = time.monotonic() - self.last_line > SECONDS_BETWEEN_PLAIN_LINES
         if "val_loss" in trainer.metrics or (is_overdue and not self.bar):
             self.last_line = time.monotonic()
-            standard = ("train_loss", "val_loss", "lr", "grad_norm", "tokens_per_second")
+            standard = (
+                "train_loss",
+                "val_loss",
+                "val_loss_full",
+                "lr",
+                "grad_norm",
+                "tokens_per_second",
+            )
             extras = [f"{k} {v:.4g}" for k, v in trainer.metrics.items() if k not in standard]
             note("  ".join([self._line(trainer), *extras]))
 

@@ -4,6 +4,7 @@ import gc
 import io
 import os
 import sys
+from typing import Annotated
 
 import typer
 
@@ -12,7 +13,6 @@ from mingpt.errors import MingptError
 from mingpt.terminal import note, printable
 
 app = typer.Typer(
-    help="Train, watch and understand a GPT.",
     no_args_is_help=True,
     add_completion=False,
     rich_markup_mode=None,
@@ -29,6 +29,23 @@ app.command()(models.export)
 app.command(context_settings={"ignore_unknown_options": True})(inspecting.trace)
 app.command(context_settings={"ignore_unknown_options": True})(inspecting.check)
 app.command()(inspecting.explain)
+
+
+def _print_version(is_asked: bool) -> None:
+    if is_asked:
+        from importlib.metadata import version
+
+        print(f"mingpt {version('mingpt')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Train, watch and understand a GPT."""
 
 
 def main() -> None:

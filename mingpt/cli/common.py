@@ -17,12 +17,12 @@ if TYPE_CHECKING:
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]
 Precision = Annotated[
-    str, Option(help="Of the linear layers' weights: float32, bfloat16, float16 or int8.")
+    str, Option(help="Of the linear layers' weights: float32 (auto), bfloat16, float16 or int8.")
 ]
 Model = Annotated[
     str | None,
     Argument(
-        help="A checkpoint, a run or experiment folder, or a Hugging Face id or folder. "
+        help="A checkpoint, runs/NAME or one run in it, or a Hugging Face id or folder. "
         "Default: the newest run."
     ),
 ]
@@ -32,8 +32,11 @@ TrustedConfig = Annotated[
 PromptFile = Annotated[Path | None, Option(help="A UTF-8 file that holds one prompt.")]
 
 
-def words(metavar: str) -> Any:
-    return Argument(metavar=metavar, help="Overrides look like trainer.max_iters=500.")
+def words(first: str, meaning: str) -> Any:
+    return Argument(
+        metavar=f"{first} KEY=VALUE",
+        help=f"{meaning} Then overrides, such as trainer.max_iters=500.",
+    )
 
 
 def split_words(given: Sequence[str] | None) -> tuple[str | None, list[str]]:

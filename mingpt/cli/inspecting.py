@@ -26,7 +26,9 @@ def _is_config(name: str | None) -> bool:
 
 
 def trace(
-    given: Annotated[list[str] | None, words("CONFIG_OR_MODEL [KEY=VALUE]...")] = None,
+    given: Annotated[
+        list[str] | None, words("CONFIG_OR_MODEL", "A config, or a trained model.")
+    ] = None,
     text: Annotated[str | None, Option(help="Trace this text in place of a batch.")] = None,
     values: Annotated[bool, Option("--values", help="Show the numbers too.")] = False,
     unfolded: Annotated[
@@ -37,7 +39,7 @@ def trace(
     config: common.TrustedConfig = None,
     as_json: Json = False,
 ) -> None:
-    """Every tensor of one training step and of one generated token, with its cost."""
+    """Show every tensor of one step, with its cost."""
     name, overrides = split_words(given)
     if overrides and not _is_config(name):
         raise UserError(f"'{overrides[0]}' is not an option. Overrides go with a config.")
@@ -65,9 +67,10 @@ def trace(
 
 
 def check(
-    given: Annotated[list[str], words("CONFIG [KEY=VALUE]...")], as_json: Json = False
+    given: Annotated[list[str], words("CONFIG", "A file, a project's folder or a shipped name.")],
+    as_json: Json = False,
 ) -> None:
-    """Test a config's data, model and optimiser before a long run. Exits 1 if a test fails."""
+    """Test a config before a long run. Exits 1 if a test fails."""
     config = load_config(*split_words(given))
 
     from mingpt.assembly import assemble

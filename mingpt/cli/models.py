@@ -1,7 +1,9 @@
 """Commands that use a trained model."""
 
 import sys
+from contextlib import suppress
 from dataclasses import asdict
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -57,12 +59,15 @@ def sample(
     defaults = lm.options(**options)
     if prompts or not interactive:
         _write(lm, prompts or [defaults.prompt], options, as_json)
+    if interactive:
+        note("Type a prompt and Enter. Ctrl-D ends.")
+        with suppress(ImportError):
+            import_module("readline")  # gives `input` editing and history, where it exists
     while interactive:
-        print("> ", end="", file=sys.stderr, flush=True)
-        if not (line := sys.stdin.readline()):
-            return
         try:
-            _write(lm, [line.rstrip("\n")], options, as_json)
+            _write(lm, [input("> " if sys.stdout.isatty() else "")], options, as_json)
+        except EOFError:
+            return
         except UserError as error:
             note(str(error))
 

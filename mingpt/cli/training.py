@@ -1,5 +1,7 @@
 """Commands that make, carry on and compare runs."""
 
+import json
+import os
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,10 +16,13 @@ from mingpt.terminal import align, command_prefix, note, quote
 
 
 def train(
-    given: Annotated[list[str] | None, words("[CONFIG] [KEY=VALUE]...")] = None,
+    given: Annotated[
+        list[str] | None,
+        words("CONFIG", "A file, a project's folder or a shipped name. Default: quickstart."),
+    ] = None,
     as_json: Json = False,
 ) -> None:
-    """Train a config: a file, or a shipped one such as shakespeare_char. Default: quickstart."""
+    """Train a config in a new run folder."""
     name, overrides = split_words(given)
     config = load_config(name or DEFAULT_CONFIG, overrides)
 
@@ -27,9 +32,12 @@ def train(
 
 
 def resume(
-    given: Annotated[list[str] | None, words("[RUN] [KEY=VALUE]...")] = None, as_json: Json = False
+    given: Annotated[
+        list[str] | None, words("RUN", "A run's folder. Default: the newest run.")
+    ] = None,
+    as_json: Json = False,
 ) -> None:
-    """Carry on from a run's last checkpoint. Default: the newest run."""
+    """Carry on from a run's last checkpoint."""
     name, overrides = split_words(given)
     run = find_run(name)
     load_config(run.config_file, overrides)
@@ -58,9 +66,10 @@ def _report_run(run: Run, as_json: bool) -> None:
 
 
 def prepare(
-    given: Annotated[list[str], words("CONFIG [KEY=VALUE]...")], as_json: Json = False
+    given: Annotated[list[str], words("CONFIG", "A file, a project's folder or a shipped name.")],
+    as_json: Json = False,
 ) -> None:
-    """Tokenise a config's data into the cache. `train` does so too, when it is needed."""
+    """Tokenise a config's data ahead of time."""
     config = load_config(*split_words(given))
     if config.data.dataset:
         raise UserError("This config's data comes from a class, so there is nothing to prepare.")
@@ -80,8 +89,14 @@ def prepare(
     report(result | {"folder": str(prepared.folder)}, f"{text} in {prepared.folder}", as_json)
 
 
-def sweep(given: Annotated[list[str], words("CONFIG KEY=A,B,C...")], as_json: Json = False) -> None:
-    """Train every combination of values, skip those that are done, and rank them."""
+def sweep(
+    given: Annotated[
+        list[str],
+        Argument(metavar="CONFIG KEY=A,B", help="A config, and then axes such as seed=1,2,3."),
+    ],
+    as_json: Json = False,
+) -> None:
+    """Train a grid of runs and rank them."""
     name, axes = split_words(given)
 
     from mingpt.sweep import sweep as run_sweep
@@ -92,8 +107,15 @@ def sweep(given: Annotated[list[str], words("CONFIG KEY=A,B,C...")], as_json: Js
 def runs(
     folder: Annotated[Path, Argument(help="Where to look.")] = RUNS, as_json: Json = False
 ) -> None:
-    """List runs, oldest first, with the keys in which they differ."""
+    """List runs, with the keys in which they differ."""
     _report_table(runs_under(folder), as_json)
+
+
+def _cell(key: str, value: Any) -> str:
+    if key in ("data.source", "data.val_source", "model.init_from") and value:
+        value = str(value).removeprefix(str(Path.cwd()) + os.sep)
+    text = json.dumps(value, ensure_ascii=False).replace('"', "")
+    return text if len(text) <= 28 else f"{text[:13]}…{text[-14:]}"
 
 
 def _report_table(found: list[Run], as_json: bool, ranked: bool = False) -> None:
@@ -116,11 +138,11 @@ def _report_table(found: list[Run], as_json: bool, ranked: bool = False) -> None
     scores = ["best_val_loss", "bits_per_byte"] if is_mixed else ["best_val_loss"]
     if ranked:
         rows.sort(key=lambda row: (row["status"] == "diverged", row[scores[-1]] or 0))
-    shown = keys[:8]
+    shown = keys[:6]
     lines = [["run", "status", "step", *scores, *(key.split(".")[-1] for key in shown)]]
     for row in rows:
         figures = ("" if row[score] is None else f"{row[score]:.4f}" for score in scores)
-        values = (repr(row["config"][key]).strip("'")[-24:] for key in shown)
+        values = (_cell(key, row["config"][key]) for key in shown)
         lines.append([row["run"], row["status"], str(row["step"]), *figures, *values])
     report(rows, align(lines, right=(2, 3)) if rows else "There are no runs yet.", as_json)
     if len(keys) > len(shown) and not as_json:
@@ -130,7 +152,10 @@ def _report_table(found: list[Run], as_json: bool, ranked: bool = False) -> None
 def new(
     name: Annotated[str, Argument(help="The project's folder under projects/.")],
     data: Annotated[str, Option(help="A file, folder or glob.")],
-    given: Annotated[list[str] | None, words("[KEY=VALUE]...")] = None,
+    given: Annotated[
+        list[str] | None,
+        Argument(metavar="KEY=VALUE", help="Keys to fix, such as data.encoding=cp949."),
+    ] = None,
     arch: Annotated[str | None, Option(help="modern (default), gpt2, llama or microgpt.")] = None,
     as_json: Json = False,
 ) -> None:

@@ -115,7 +115,7 @@ def read_file(path: Path) -> Layer:
     elif root is not None and not _is_null(root):
         raise UserError(
             f"{path}:1: a config holds 'key: value' lines, with a space after the colon. "
-            f"To train on a text file, give data.source={path}"
+            f"To train on a text file: mingpt new NAME --data {path}"
         )
     return layer
 
@@ -126,10 +126,11 @@ def read_overrides(overrides: Sequence[str]) -> Layer:
         name, equals, text = override.removeprefix("--").partition("=")
         key = tuple(name.split("."))
         if not equals or key == ("extends",):
+            hint = _nearest_key(tuple(name.replace("-", "_").split(".")))
             layer.problems.append(
-                f"command line: '{override}' is not a KEY=VALUE, such as trainer.max_iters=500."
+                f"command line: '{override}' is not a KEY=VALUE, such as seed=1.{hint}"
             )
-            continue
+            break  # the next word may be this one's value
         kind = _type_of(key)
         takes_yaml = _section_in(kind) or kind is Any or get_origin(kind) in (list, tuple, dict)
         if get_origin(kind) is tuple and not text.startswith("["):

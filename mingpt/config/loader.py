@@ -25,6 +25,7 @@ _PACKAGE = Path(__file__).parent.parent
 SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.parent / "configs"
 DEFAULT_CONFIG = "quickstart"
 
+_DATA_SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl", ".parquet", ".gz")
 _KEPT_BY_INIT_FROM = ("dropout", "attention", "lora", "class")
 _PATTERN_HINTS = {
     "path": "should look like file.py:ClassName",
@@ -40,14 +41,18 @@ def shipped_names() -> list[str]:
 def find_config(name: str | Path, folder: Path = Path(), origin: str = "") -> Path:
     """A file, a folder's config.yaml, or the shipped config of that name."""
     path = folder / os.path.expanduser(name)
+    if path.suffix.lower() in _DATA_SUFFIXES:
+        raise UserError(f"{origin}{name} is data, not a config. Try: mingpt new NAME --data {name}")
     for candidate in (path, path / "config.yaml"):
         if os.path.isfile(candidate):
             return candidate
     stem = str(name).removeprefix("configs/").removesuffix(".yaml")
     if stem in shipped_names():
         return SHIPPED / f"{stem}.yaml"
+    projects = [file.parent.as_posix() for file in Path().glob("projects/*/config.yaml")]
+    hint = did_you_mean(stem, shipped_names()) or did_you_mean(f"projects/{stem}", projects)
     raise UserError(
-        f"{origin}There is no config '{name}'.{did_you_mean(stem, shipped_names())} "
+        f"{origin}There is no config '{name}'.{hint} "
         f"Give a path, or one of: {', '.join(shipped_names())}."
     )
 
@@ -199,6 +204,7 @@ def describe(detail: ErrorDetails) -> str:
         wanted = _PATTERN_HINTS.get(name, "should be a name or a path")
     elif kind == "model_type":
         wanted = "should hold 'key: value' lines"
+        wanted += " (such as model.lora.rank=8)" if name == "lora" else ""
     hint = did_you_mean(str(detail["input"])[:80], re.findall(r"'(.*?)'", wanted))
     return f"{wanted.split(', unable')[0]}, not {reprlib.repr(detail['input'])}.{hint}"
 

@@ -123,8 +123,8 @@ class CharTokenizer(Tokenizer):
             more = f" and {len(unknown) - 20} more" if len(unknown) > 20 else ""
             raise UnknownCharacters(
                 f"This model has no token for {', '.join(unknown[:20])}{more}. It knows the "
-                f"{len(self.characters)} characters of its own data; a model trained with "
-                "data.tokenizer=bpe reads any text."
+                f"{len(self.characters)} characters of the data that it was first trained on. Take "
+                "the others out, or train anew with data.tokenizer=bpe, which reads any text."
             )
         return ids
 

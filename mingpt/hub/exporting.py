@@ -74,8 +74,8 @@ def _require_expressible(model: ModelConfig) -> None:
     if misfits:
         fields = ", ".join(f"model.{name.rstrip('_')}={getattr(model, name)}" for name in misfits)
         raise UserError(
-            f"transformers cannot express this model: its {family} has no {fields}. "
-            "Models of arch gpt2 and llama can be exported."
+            f"This {model.arch} model cannot be exported: the nearest class in transformers, "
+            f"{family}, has no {fields}. Plain models of arch gpt2 and llama can be."
         )
 
 
