@@ -237,7 +237,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=1000)
     arguments = parser.parse_args()
 
-    generator = random.Random(1337)
+    generator = random.Random(42)
     lines = arguments.file.read_text(encoding="utf-8-sig").splitlines()
     names = sorted({line.strip() for line in lines} - {""})
     generator.shuffle(names)
