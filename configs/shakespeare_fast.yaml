@@ -20,7 +20,7 @@ optimizer:
   decay_fraction: 0.6
   min_lr_fraction: 0
 trainer:
-  max_iters: 200
+  max_iters: 220
   batch_size: 16
   eval_tokens: 4096
 sample:

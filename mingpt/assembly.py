@@ -11,7 +11,6 @@ from torch.utils.data import Subset
 from mingpt import api, devices, lora, usercode
 from mingpt.checkpoint import Checkpoint, load_weights
 from mingpt.config import Config, ModelConfig
-from mingpt.config.presets import FREE_FIELDS
 from mingpt.data.batches import collate, derive_seed, fingerprint_of, seed_everything, spread
 from mingpt.data.corpus import both_sides, prepare
 from mingpt.data.datasets import ExampleDataset, TokenDataset
@@ -76,7 +75,7 @@ def adopt_base_model(config: Config) -> tuple[Config, Checkpoint | None]:
     own = config.model
     theirs = base.config.model
     kept = {"dropout", "attention", "lora", "class_"}
-    written = own.model_fields_set - FREE_FIELDS - kept
+    written = own.model_fields_set - kept - {"size", "init_from", "init_std", "output_init"}
     block_size = own.block_size if "block_size" in written else theirs.block_size
     if block_size <= theirs.block_size or theirs.position == "rope":
         written -= {"block_size"}

@@ -22,25 +22,14 @@ from mingpt.callbacks import (
 from mingpt.checkpoint import Checkpoint
 from mingpt.config import Config, dump_config, load_config
 from mingpt.config.loader import DEFAULT_CONFIG
-from mingpt.config.presets import FREE_FIELDS
-from mingpt.data.tokenizers import UnknownCharacters
 from mingpt.devices import choose_device
 from mingpt.errors import Diverged, Interrupted, RunFailed, UserError
 from mingpt.files import digest
 from mingpt.ranks import Ranks, launch_id
+from mingpt.resuming import reassemble
 from mingpt.runs import Run
-from mingpt.terminal import note, quote
+from mingpt.terminal import is_first_rank, note
 from mingpt.trainer import Callback, Trainer
-
-# What a resumed run cannot change. With another `eval_tokens`, `best` would compare two subsets.
-FIXED_KEYS = (
-    "model.",
-    "optimizer.name",
-    "data.format",
-    "data.tokenizer",
-    "data.vocab_size",
-    "trainer.eval_tokens",
-)
 
 
 def train(config: str | Path | Config = DEFAULT_CONFIG, overrides: Sequence[str] = ()) -> Run:
@@ -50,12 +39,12 @@ def train(config: str | Path | Config = DEFAULT_CONFIG, overrides: Sequence[str]
     loaded = config if isinstance(config, Config) else load_config(config, overrides)
     launch = launch_id()
     tag = launch and digest(launch, loaded.flat())
-    if tag or "RANK" in os.environ:
+    if tag:
         # When torchrun restarts its workers, they carry on with the run that they had begun.
         ranks = Ranks(choose_device(loaded.trainer.device))
-        if begun := ranks.agree(find_tagged(loaded, tag) if ranks.is_first and tag else None):
+        if begun := ranks.agree(find_tagged(loaded, tag) if ranks.is_first else None):
             return resume(begun)
-    elif loaded.out_dir:
+    elif loaded.out_dir and is_first_rank():
         runs.require_unused(Path(loaded.out_dir).expanduser())
     return start(assemble(loaded), tag)
 
@@ -99,7 +88,7 @@ def resume(run: str | os.PathLike[str] | None = None, overrides: Sequence[str] =
         saved = checkpoint.read(last, for_resuming=True) if last.exists() else None
         if ranks.agree(saved and saved.step) != (saved and saved.step):
             raise UserError(f"To resume on several machines, each must see the same {found}.")
-        experiment = _reassemble(config, saved, found)
+        experiment = reassemble(config, saved, found)
         trainer = _make_trainer(experiment)
         state = saved and saved.trainer_state
         if state and state["stop_reason"] and overrides:
@@ -116,38 +105,6 @@ def resume(run: str | os.PathLike[str] | None = None, overrides: Sequence[str] =
         note(f"Resuming {found} from step {saved.step if saved else 0}")
         del saved  # Windows cannot replace a file while it is mapped
         return _fill(found, trainer, experiment, state=state or None)
-
-
-def _reassemble(config: Config, saved: Checkpoint | None, run: Run) -> Experiment:
-    """Refuse the changes that would make this another run, and announce the rest."""
-    best = run.checkpoint("best")
-    earlier = saved or (checkpoint.read(best) if best.exists() else None)
-    if earlier is None:
-        return assemble(config)
-
-    before, after = earlier.config.flat(), config.flat()
-    changes = {key: f"{key}: {before[key]} -> {after[key]}" for key in before}
-    changes = {key: text for key, text in changes.items() if before[key] != after[key]}
-    free = {f"model.{name}" for name in (*FREE_FIELDS, "class")}
-    if saved and saved.step > config.trainer.max_iters:
-        raise UserError(f"{run} is at step {saved.step}, so trainer.max_iters cannot be lower.")
-    fork = quote(f"model.init_from={run.folder.as_posix()}")
-    advice = f"To build on its weights in a new run: mingpt train CONFIG {fork}"
-    if refused := [
-        text for key, text in changes.items() if key.startswith(FIXED_KEYS) and key not in free
-    ]:
-        raise UserError(f"{run} cannot resume with {', '.join(refused)}. {advice}")
-    source = config.data.dataset.path if config.data.dataset else config.data.source
-    data_changed = UserError(f"The data ({source}) has changed since {run} began. {advice}")
-    try:
-        experiment = assemble(config, saved)
-    except UnknownCharacters as error:
-        raise data_changed from error
-    if experiment.data.fingerprint != earlier.data_fingerprint:
-        raise data_changed
-    for text in changes.values():
-        note(f"Changed {text}")
-    return experiment
 
 
 def _make_trainer(experiment: Experiment) -> Trainer:

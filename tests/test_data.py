@@ -275,6 +275,12 @@ def test_each_pass_visits_every_example_once(size):
     assert all(sorted(epoch) == list(range(size)) for epoch in draws.reshape(5, size))
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_three_passes_of_windows_leave_no_text_unseen(seed):
+    starts = np.sort(batch_indices(1_003_790, 50_000, seed, 0))
+    assert np.diff(starts).max() <= 64
+
+
 def test_batches_need_no_memory_for_a_huge_corpus():
     indices = batch_indices(10**15, 64, 0, 10**9)
     assert len(set(indices // 10**14)) == 10

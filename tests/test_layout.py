@@ -13,7 +13,7 @@ LAYERS = [
     "kernels model optim data devices ranks",
     "trainer sampling packing language_model scoring checkpoint lora",
     "callbacks inspection hub",
-    "api assembly experiment evaluation scaffold sweep",
+    "api assembly experiment resuming evaluation scaffold sweep",
     "cli __init__ __main__",
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}

@@ -8,8 +8,8 @@ from pathlib import Path
 from typing import Any
 
 from mingpt.config import dump_config
+from mingpt.inspection.recorder import trace_forward
 from mingpt.inspection.report import shape_table
-from mingpt.inspection.trace import trace_forward
 from mingpt.scoring import evaluating, perplexity
 from mingpt.terminal import printable
 from mingpt.trainer import Callback, Trainer

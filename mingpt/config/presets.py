@@ -58,6 +58,3 @@ SIZES: dict[str, dict[str, Any]] = {
 }
 
 PRESETS = {"arch": ARCHITECTURES, "size": SIZES}
-
-# The fields that may differ from those of trained weights. All others decide what they mean.
-FREE_FIELDS = frozenset({"size", "dropout", "attention", "init_from", "init_std", "output_init"})

@@ -34,18 +34,23 @@ def seed_everything(seed: int) -> None:
 def _epoch_order(size: int, seed: int, epoch: int) -> tuple[int, int]:
     """The offset and stride of a walk that visits each of `size` examples once.
 
-    A stride whose continued fraction has only ones and twos, like the golden ratio's, spreads any
-    run of visits evenly over the data. It needs no memory, and overlapping windows cover the text
-    before they repeat it.
+    It needs no memory, and with a good stride any run of visits is spread evenly over the data, so
+    overlapping windows cover the text before they repeat it.
     """
     generator = np.random.default_rng([seed, epoch])
-    fraction = 0.0
-    for term in generator.integers(1, 3, size=40):
-        fraction = 1 / (int(term) + fraction)
-    stride = round(size * fraction)
-    while math.gcd(stride, size) != 1:
-        stride += 1
-    return int(generator.integers(size)), stride
+    strides: list[int] = []
+    while len(strides) < min(256, math.isqrt(size)):
+        stride = int(generator.integers(size)) + 1
+        strides += [stride] if math.gcd(stride, size) == 1 else []
+    return int(generator.integers(size)), min(strides, key=lambda stride: _bunching(size, stride))
+
+
+def _bunching(size: int, stride: int) -> int:
+    """The largest term of the continued fraction of size / stride. The golden ratio's are all 1."""
+    largest = 0
+    while stride:
+        largest, size, stride = max(largest, size // stride), stride, size % stride
+    return largest
 
 
 def batch_indices(size: int, batch_size: int, seed: int, step: int) -> Ids:

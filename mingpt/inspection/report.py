@@ -4,7 +4,7 @@ import re
 from dataclasses import replace
 
 from mingpt.data.tokenizers import Tokenizer
-from mingpt.inspection.trace import Row
+from mingpt.inspection.recorder import Row
 from mingpt.terminal import align, scaled
 
 _LATER_BLOCK = re.compile(r"(update\.)?h\.([1-9][0-9]*)\.")
