@@ -24,4 +24,4 @@ trainer:
   batch_size: 16
   eval_tokens: 4096
 sample:
-  max_new_tokens: 150
+  max_new_tokens: 120

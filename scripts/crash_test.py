@@ -7,6 +7,7 @@ a file system of a few megabytes that may be filled.
 """
 
 import argparse
+import logging
 import random
 import subprocess
 import sys
@@ -130,6 +131,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", type=int, default=default)
     parser.add_argument("--small-disk", type=Path)
     options = parser.parse_args()
+    logging.getLogger("tensorboard").setLevel(logging.ERROR)  # it reports each resume
     with tempfile.TemporaryDirectory() as scratch:
         unbroken = Run(Path(scratch, "unbroken"))
         expect_end(launch(unbroken, options.steps), 0)

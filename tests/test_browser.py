@@ -139,6 +139,8 @@ def test_tensorboard_serves_the_curves_and_agrees_with_sweep(page, command):
                 .tobytes()
             )
 
+            assert b"[B,T,C]" in get("data/plugin/text/text?run=tiny/1&tag=shapes/text_summary")
+
             page.goto(url + "#timeseries")
             expect(page.locator("scalar-card").first).to_contain_text("tiny/1/val", timeout=30_000)
         finally:

@@ -36,7 +36,7 @@ class Inspections(Callback):
 
     def on_start(self, trainer: Trainer) -> None:
         self.parameters = {n: p for n, p in trainer.model.named_parameters() if p.requires_grad}
-        expected = 0.02 + 1e-3 * len(self.parameters)  # a first guess
+        expected = 0.06 + 1e-3 * len(self.parameters)  # a first guess
         self.schedule = Occasional(trainer.settings.inspect_interval, TIME_SHARE, expected)
 
     def on_before_step(self, trainer: Trainer) -> None:

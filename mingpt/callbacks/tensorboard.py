@@ -42,11 +42,14 @@ class EventFile:
         self.write(step, summary={"value": entries})
 
     def text(self, step: int, tag: str, text: str) -> None:
-        from torch.utils.tensorboard import summary
-
         # TensorBoard renders Markdown, in which only an indented block is left as it is.
         block = textwrap.indent(printable(text), "    ", predicate=lambda line: True)
-        self.write(step, summary=summary.text(tag, block))
+        entry = {
+            "tag": f"{tag}/text_summary",
+            "metadata": {"plugin_data": {"plugin_name": "text"}},
+            "tensor": {"dtype": "DT_STRING", "string_val": [block.encode()]},
+        }
+        self.write(step, summary={"value": [entry]})
 
 
 class TensorBoard(Callback):
