@@ -58,7 +58,14 @@ class Ranks:
 def _connect(device: torch.device) -> None:
     if distributed.is_initialized():
         return
-    distributed.init_process_group("cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo")
+    store, rank, count = next(distributed.rendezvous("env://"))
+    # torchrun's store outlives a restart, with the dead workers' addresses in it. Only on one
+    # machine do all ranks count the restarts alike.
+    if os.environ.get("LOCAL_WORLD_SIZE") == str(count):
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        store = distributed.PrefixStore(f"attempt {attempt}", store)
+    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
+    distributed.init_process_group(backend, store=store, rank=rank, world_size=count)
     atexit.register(distributed.destroy_process_group)
 
 

@@ -157,7 +157,7 @@ def _choose_training(plan: Plan, corpus: Corpus) -> None:
     plan.choose("model.n_head", 2)
     plan.choose("model.n_embd", width)
     plan.choose("model.block_size", block_size, reason)
-    if passes > 4:
+    if passes > 10:  # below that, weight decay alone does better
         plan.choose(
             "model.dropout", 0.1 if tokens > 100_000 else 0.2, "the data is seen many times"
         )
