@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 import psutil
 import torch
 from torch import Tensor, distributed, nn
+from torch.distributed.rendezvous import rendezvous
 
 T = TypeVar("T")
 
@@ -58,12 +59,12 @@ class Ranks:
 def _connect(device: torch.device) -> None:
     if distributed.is_initialized():
         return
-    store, rank, count = next(distributed.rendezvous("env://"))
+    store, rank, count = next(rendezvous("env://"))
     # torchrun's store outlives a restart, with the dead workers' addresses in it. Only on one
     # machine do all ranks count the restarts alike.
     if os.environ.get("LOCAL_WORLD_SIZE") == str(count):
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        store = distributed.PrefixStore(f"attempt {attempt}", store)
+        store = distributed.PrefixStore(f"attempt {attempt}", store)  # type: ignore[attr-defined]
     backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
     distributed.init_process_group(backend, store=store, rank=rank, world_size=count)
     atexit.register(distributed.destroy_process_group)
