@@ -11,6 +11,7 @@ from torch.utils.data import Subset
 from mingpt import api, devices, lora, usercode
 from mingpt.checkpoint import Checkpoint, load_weights
 from mingpt.config import Config, ModelConfig
+from mingpt.config.presets import KEPT_BY_INIT_FROM
 from mingpt.data.batches import collate, derive_seed, fingerprint_of, seed_everything, spread
 from mingpt.data.corpus import both_sides, prepare
 from mingpt.data.datasets import ExampleDataset, TokenDataset
@@ -74,8 +75,8 @@ def adopt_base_model(config: Config) -> tuple[Config, Checkpoint | None]:
     base = api.read_model(place)
     own = config.model
     theirs = base.config.model
-    kept = {"dropout", "attention", "lora", "class_"}
-    written = own.model_fields_set - kept - {"size", "init_from", "init_std", "output_init"}
+    harmless = {"size", "init_from", "init_std", "output_init"}  # trained weights ignore these
+    written = own.model_fields_set - KEPT_BY_INIT_FROM - harmless
     block_size = own.block_size if "block_size" in written else theirs.block_size
     if block_size <= theirs.block_size or theirs.position == "rope":
         written -= {"block_size"}
@@ -96,7 +97,7 @@ def adopt_base_model(config: Config) -> tuple[Config, Checkpoint | None]:
         )
 
     exact_place = str(place.absolute()) if isinstance(place, Path) else place
-    fields = {name: getattr(own, name) for name in kept}
+    fields = {name: getattr(own, name) for name in KEPT_BY_INIT_FROM}
     model = theirs.model_copy(update=fields | {"block_size": block_size, "init_from": exact_place})
     weights = dict(base.weights)
     if "wpe.weight" in weights:

@@ -15,7 +15,7 @@ from pydantic_core import ErrorDetails
 
 from mingpt.config import layers
 from mingpt.config.layers import Key, Layer, Setting
-from mingpt.config.presets import PRESETS
+from mingpt.config.presets import KEPT_BY_INIT_FROM, PRESETS
 from mingpt.config.schema import Config, Conflicts, ModelConfig
 from mingpt.download import DATASET_NAMES, HUB_ALIASES
 from mingpt.errors import UserError, did_you_mean
@@ -26,7 +26,6 @@ SHIPPED = _PACKAGE / "configs" if (_PACKAGE / "configs").is_dir() else _PACKAGE.
 DEFAULT_CONFIG = "quickstart"
 
 _DATA_SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl", ".parquet", ".gz")
-_KEPT_BY_INIT_FROM = ("dropout", "attention", "lora", "class")
 _PATTERN_HINTS = {
     "path": "should look like file.py:ClassName",
     "device": "should be auto, cpu, mps, cuda or cuda:N",
@@ -124,9 +123,9 @@ def _reset_by(layer: Layer) -> Iterator[Key]:
             yield from (("model", name) for name in presets.get(str(chosen.value), ()))
     if (base := layer.settings.get(("model", "init_from"))) and base.value is not None:
         yield "data", "tokenizer"
-        for name in layers.fields_of(ModelConfig):
-            if name not in _KEPT_BY_INIT_FROM:
-                yield "model", name
+        for name, info in ModelConfig.model_fields.items():
+            if name not in KEPT_BY_INIT_FROM:
+                yield "model", info.alias or name
 
 
 def _anchored(key: Key, value: Any, folder: Path) -> Any:

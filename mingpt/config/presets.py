@@ -58,3 +58,6 @@ SIZES: dict[str, dict[str, Any]] = {
 }
 
 PRESETS = {"arch": ARCHITECTURES, "size": SIZES}
+
+# The fields that stay the config's own when `init_from` supplies the rest.
+KEPT_BY_INIT_FROM = frozenset({"dropout", "attention", "lora", "class_"})
