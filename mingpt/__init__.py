@@ -4,17 +4,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from mingpt.api import load
-    from mingpt.experiment import resume, train
-    from mingpt.language_model import LanguageModel
+    from mingpt.experiment.training import resume, train
+    from mingpt.inference.language_model import LanguageModel
+    from mingpt.inference.loading import load
 
 __all__ = ["LanguageModel", "load", "resume", "train"]
 
 _HOMES = {
-    "LanguageModel": "mingpt.language_model",
-    "load": "mingpt.api",
-    "resume": "mingpt.experiment",
-    "train": "mingpt.experiment",
+    "LanguageModel": "mingpt.inference.language_model",
+    "load": "mingpt.inference.loading",
+    "resume": "mingpt.experiment.training",
+    "train": "mingpt.experiment.training",
 }
 
 

@@ -1,16 +1,13 @@
 """What `mingpt eval` scores: a model's own validation split, a config's, or a whole file."""
 
 from pathlib import Path
-from typing import Any
 
-from mingpt import assembly, devices
-from mingpt.config import Config, load_config
-from mingpt.data.corpus import prepare
-from mingpt.data.tokenizers import UnknownCharacters
-from mingpt.errors import UserError
-from mingpt.language_model import LanguageModel
+from mingpt.data.held_out import dataset_to_score
+from mingpt.hardware import memory
+from mingpt.hardware.runtime import Runtime
+from mingpt.inference.language_model import LanguageModel
 from mingpt.scoring import Score, score
-from mingpt.terminal import progress_bar
+from mingpt.support.terminal import progress_bar
 
 
 def evaluate(
@@ -21,55 +18,13 @@ def evaluate(
     encoding: str | None = None,
 ) -> Score:
     """The loss over every token but a stream's first, in windows that do not overlap."""
-    longest = lm.config.model.block_size
-    if block_size is not None and not 1 <= block_size <= longest:
-        raise UserError(f"The block size must be from 1 to this model's {longest}.")
-    chosen = load_config(config) if config else lm.config
-    chosen = chosen.with_values(
-        "model", block_size=block_size or min(longest, chosen.model.block_size)
+    dataset = dataset_to_score(
+        lm.config, lm.tokenizer, lm.data_fingerprint, data, block_size, config, encoding
     )
-    if encoding or (data is not None and not config):  # a new file need not be saved as the old
-        checked = load_config(None, [f"data.encoding={encoding or 'utf-8'}"]).data.encoding
-        chosen = chosen.with_values("data", encoding=checked)
-
-    if data is not None:
-        whole_file = chosen.data.model_copy(update={"source": str(data), "val_source": None})
-        dataset = prepare(whole_file, lm.tokenizer, whole=True).dataset(
-            "val", chosen.model.block_size
-        )
-        if not len(dataset):
-            raise UserError(f"{data} has nothing to score: that needs 2 tokens or 1 example.")
-        assembly.note_cut_examples(dataset)
-    elif config:
-        dataset = assembly.load_data(chosen, lm.tokenizer).val
-    else:
-        dataset = _own_validation_split(lm, chosen)
-
-    runtime = devices.Runtime(next(lm.model.parameters()).device)
+    runtime = Runtime(next(lm.model.parameters()).device)
     with (
         progress_bar("Scoring", len(dataset)) as advance,
-        devices.explaining_out_of_memory("Try --device cpu."),
+        memory.explaining_out_of_memory("Try --device cpu."),
         lm.packed.refresh(for_decoding=False),
     ):
         return score(lm.model, dataset, runtime, tokenizer=lm.tokenizer, advance=advance)
-
-
-def _own_validation_split(lm: LanguageModel, config: Config) -> Any:
-    if config.data.dataset:
-        raise UserError(
-            "This model's data comes from a class, and a checkpoint never runs code. Name the "
-            "config that defines it: --config RUN/config.yaml"
-        )
-    advice = "Give --data FILE to score a file, or --config CONFIG to score its validation split."
-    if config.data.source is None:
-        raise UserError(f"This model has no validation split of its own. {advice}")
-    changed = UserError(f"{config.data.source} has changed since this model was trained. {advice}")
-    try:
-        data = assembly.load_data(config, lm.tokenizer)
-    except UnknownCharacters as error:
-        raise changed from error
-    except UserError as error:
-        raise UserError(f"{error} {advice}") from error
-    if data.fingerprint != lm.data_fingerprint:
-        raise changed
-    return data.val

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from mingpt.config import ModelConfig
-from mingpt.kernels import Dropout, Linear, fused_attention_pays, summed_cross_entropy
+from mingpt.hardware.kernels import Dropout, Linear, fused_attention_pays, summed_cross_entropy
 
 IGNORED = -1  # a target that the loss leaves out
 

@@ -12,9 +12,9 @@ from torch import nn
 
 from mingpt.data.batches import collate, spread
 from mingpt.data.tokenizers import Ids, Tokenizer
-from mingpt.devices import Runtime
+from mingpt.hardware.ranks import Ranks
+from mingpt.hardware.runtime import Runtime
 from mingpt.model import IGNORED
-from mingpt.ranks import Ranks
 
 BATCH_TOKENS = 2**11  # small enough for a CPU's cache, and for GPT-2's logits on a small GPU
 EXAMPLES_PER_READ = 1024  # a fixed number, so a dataset's random draws ignore the batch size

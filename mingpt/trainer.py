@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from mingpt import devices
 from mingpt.config import Config
 from mingpt.data.batches import Batch, batch_indices, collate, derive_seed
 from mingpt.data.tokenizers import Tokenizer
 from mingpt.errors import Diverged, UserError, did_you_mean
+from mingpt.hardware import devices, memory
+from mingpt.hardware.ranks import Ranks
+from mingpt.hardware.runtime import Runtime
 from mingpt.optim import Optimizer, learning_rate_factor, peak_learning_rate
-from mingpt.ranks import Ranks
 
 MEMORY_ADVICE = "Lower trainer.micro_batch_size: the batch then runs in parts, to the same result."
 
@@ -77,7 +78,7 @@ class Trainer:
         device = devices.choose_device(settings.device)
         size = devices.count_parameters(model)
         precision = devices.choose_precision(settings.precision, device, size)
-        self.runtime = devices.Runtime(device, precision)
+        self.runtime = Runtime(device, precision)
         self.ranks = Ranks(device)
         if not len(dataset):
             raise UserError("The training dataset is empty.")
@@ -140,7 +141,7 @@ class Trainer:
 
     def run(self) -> "Trainer":
         try:
-            with devices.explaining_out_of_memory(MEMORY_ADVICE):
+            with memory.explaining_out_of_memory(MEMORY_ADVICE):
                 self.emit("on_start")
                 if self.step == self.first_new_step == 0:
                     self._log_first_loss()

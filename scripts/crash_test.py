@@ -23,8 +23,8 @@ import psutil
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from mingpt import checkpoint
-from mingpt.runs import Run
+from mingpt.storage import checkpoint
+from mingpt.storage.runs import Run
 
 # Saving at every step puts most moments inside a save.
 SETTINGS = """model.n_layer=1 model.n_embd=32 model.block_size=16 model.dropout=0.1

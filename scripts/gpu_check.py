@@ -15,7 +15,7 @@ from pathlib import Path
 
 import torch
 
-from mingpt.download import DATASETS, fetch
+from mingpt.data.download import DATASETS, fetch
 from scripts.bench.harness import GPT2, Harness
 
 TARGET_LOSS = 1.4697

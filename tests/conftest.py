@@ -13,7 +13,7 @@ from hypothesis import HealthCheck, settings
 import mingpt
 from mingpt import cli
 from mingpt.config import ModelConfig
-from mingpt.download import DATASETS
+from mingpt.data.download import DATASETS
 from mingpt.model import GPT
 
 ROOT = Path(__file__).parent.parent

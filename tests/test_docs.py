@@ -10,9 +10,9 @@ from pathlib import Path
 
 import pytest
 from conftest import ROOT, prose, public_dataset, some_names, write
-from test_hub import LEARNED, their_gpt2
+from helpers import LEARNED, their_gpt2
 
-from mingpt.config import layers
+from mingpt.config import parser
 from mingpt.data import BPETokenizer
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), *ROOT.glob("projects/*/*.md")])
@@ -44,12 +44,12 @@ def reader(monkeypatch):
     their_gpt2("gpt2", n_positions=256)  # a folder of that name comes before the hub
     monkeypatch.setattr(BPETokenizer, "gpt2", lambda: LEARNED)
 
-    def shrunk(overrides, read=layers.read_overrides):
+    def shrunk(overrides, read=parser.read_overrides):
         tiny = [f"trainer.{setting}" for setting in SHRINK] + ["sample.max_new_tokens=4"]
         big_data = ["data.source=fineweb-edu", "model.size=gpt-nano", "model.block_size=16"]
         return read([*overrides, *tiny, *(big_data if "fineweb" in str(overrides) else [])])
 
-    monkeypatch.setattr(layers, "read_overrides", shrunk)
+    monkeypatch.setattr(parser, "read_overrides", shrunk)
 
 
 @pytest.mark.slow

@@ -9,11 +9,11 @@ from conftest import ROOT
 
 # From the bottom up, as in docs/architecture.md. A module may import from its own layer or below.
 LAYERS = [
-    "errors terminal files download config runs usercode",
-    "kernels model optim data devices ranks",
-    "trainer sampling packing language_model scoring checkpoint lora",
-    "callbacks inspection hub",
-    "api assembly experiment resuming evaluation scaffold sweep",
+    "errors support config",
+    "layers model optim data hardware storage",
+    "trainer sampling scoring hub inference",
+    "evaluation callbacks inspection",
+    "experiment",
     "cli __init__ __main__",
 ]
 HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}

@@ -6,9 +6,9 @@ from conftest import ARCHS, random_gpt
 from torch.nn import functional as F
 from torch.testing import assert_close
 
-from mingpt import kernels
-from mingpt.api import size_of
 from mingpt.config import ModelConfig
+from mingpt.hardware import kernels, processor
+from mingpt.inference.loading import size_of
 from mingpt.model import GPT, Block, CausalSelfAttention, KVCache
 
 VARIANTS = [{}, {"n_kv_head": 2}, {"window": 3}, {"n_kv_head": 1, "window": 5}]
@@ -95,7 +95,7 @@ def test_too_many_positions_are_refused():
         random_gpt("llama")(torch.zeros(1, 17, dtype=torch.int64))
 
 
-@pytest.mark.skipif(not kernels.HAS_ONEDNN, reason="needs oneDNN on x86")
+@pytest.mark.skipif(not processor.HAS_ONEDNN, reason="needs oneDNN on x86")
 @pytest.mark.parametrize("shape", [(1, 1, 1), (7, 36, 100), (65, 129, 3), (300, 64, 257)])
 @pytest.mark.parametrize("frozen", [False, True])
 def test_onednn_linear_equals_torch(shape, frozen):

@@ -1,13 +1,12 @@
-"""The worked examples, users' own classes, `new`, `sweep` and `runs`."""
+"""The worked examples and users' own classes."""
 
-import json
 import random
 import shutil
 from pathlib import Path
 
 import pytest
 import torch
-from conftest import ROOT, prose, some_names, write
+from conftest import ROOT, write
 from torch.testing import assert_close
 
 import mingpt
@@ -111,77 +110,3 @@ def test_a_model_class_runs_only_when_a_config_names_it(command):
     assert "skip  cached" in command("check", "own.yaml").out
     command("train", "own.yaml", "model.class.args.depth=1").refused("depth")
     command("train", "own.yaml", "model.class.path=own.py:Bigrm").refused("Did you mean 'Bigram'?")
-
-
-@pytest.mark.parametrize(
-    "name, content, expected",
-    [
-        ("내 이름.txt", "\n".join(some_names()), ("lines", "char")),
-        ("play.txt", prose(), ("text", "char")),
-        ("large.txt", prose(500_000), ("text", "bpe")),
-        (
-            "p.csv",
-            "Prompt;Response\n" + "".join(f"{i};{i + 1}\n" for i in range(50)),
-            ("pairs", "char"),
-        ),
-        ("d.jsonl", (json.dumps({"text": prose()}) + "\n") * 2, ("text", "char")),
-    ],
-    ids=["list", "text", "large", "pairs", "documents"],
-)
-def test_new_fits_a_config_that_trains(command, name, content, expected):
-    write(f"my data/{name}", content)
-    result = command("new", "my project", "--data", f"my data/{name}", "--arch", "llama")
-    config = load_config("projects/my project")
-    assert (config.data.format, config.data.tokenizer) == expected and config.model.arch == "llama"
-    assert (
-        "passes over the data" in result.out and "'projects/my project/config.yaml'" in result.err
-    )
-    run = mingpt.train("projects/my project", ["trainer.max_iters=5", "sample.max_new_tokens=5"])
-    assert run.folder == Path("runs/my project/1")
-    assert run.summary()["val_loss"] < run.metrics()[0]["val_loss"]
-    command("new", "my project", "--data", "text.txt").refused("exists already")
-
-
-def test_new_takes_the_keys_that_it_cannot_know(command):
-    write("faq.csv", "question,answer\ncafé?,yes\ntea?,no\n".encode("latin-1"))
-    words = ["new", "faq", "--data", "faq.csv", "data.encoding=latin-1", "seed=3"]
-    command(*words).refused("data.prompt_field")
-    assert command(*words, "data.prompt_field=question", "--data.response_field=answer").code == 0
-    assert mingpt.train("projects/faq", ["trainer.max_iters=2"]).summary()["step"] == 2
-
-
-def test_sweep_ranks_tokenizers_by_bits_per_byte(command):
-    rows = command("sweep", "tiny.yaml", "data.tokenizer=char,bpe", "--json").json()
-    assert rows[0]["best_val_loss"] > rows[1]["best_val_loss"]
-    for row in rows:
-        scored = command("eval", row["run"], "--json").json()
-        assert row["bits_per_byte"] == pytest.approx(scored["bits_per_byte"])
-
-
-def test_new_refuses_what_cannot_train(command):
-    command("new", "../up", "--data", "text.txt").refused("one folder")
-    command("new", "p", "--data", write("empty.txt", "")).refused("empty.txt")
-    command("new", "p", "--data", write("k.txt", "안녕".encode("cp949"))).refused("encoding")
-    assert not Path("projects").exists()
-
-
-def test_sweep_ranks_survives_divergence_and_skips_what_is_done(command):
-    words = [
-        "sweep",
-        "tiny.yaml",
-        "optimizer.learning_rate=1e20,1e-4,1e-2",
-        "optimizer.betas=[0.9,0.9]",
-    ]
-    first = command(*words, "--json").json()
-    assert [row["config"] for row in first] == [
-        {"optimizer.learning_rate": r} for r in (1e-2, 1e-4, 1e20)
-    ]
-    assert [row["status"] for row in first] == ["finished", "finished", "diverged"]
-    again = command(*words, "--json")
-    assert again.json() == first and again.err.count("Already in") == 3
-    assert command("runs", "--json").json() == first[::-1]
-    assert command("runs").out.splitlines()[0].split()[-1] == "learning_rate"
-    command("sweep", "tiny.yaml", "model.n_head=2,3").refused("n_head")
-    many = ",".join(map(str, range(1, 41)))
-    command("sweep", "tiny.yaml", f"seed={many}", f"model.n_layer={many}").refused("1,600 points")
-    assert len(command("runs", "--json").json()) == 3

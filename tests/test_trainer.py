@@ -9,8 +9,8 @@ from torch.utils.data import TensorDataset
 
 from mingpt.callbacks import EarlyStopping, Evaluation
 from mingpt.data import BOUNDARY, CharDataset, CharTokenizer
-from mingpt.devices import Runtime
 from mingpt.errors import Diverged, UserError
+from mingpt.hardware.runtime import Runtime
 from mingpt.scoring import score
 from mingpt.trainer import Callback, Trainer
 

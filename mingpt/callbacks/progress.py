@@ -10,10 +10,10 @@ from rich.progress import Progress as Bar
 from rich.table import Column
 from rich.text import Text
 
-from mingpt.devices import count_parameters
+from mingpt.hardware.devices import count_parameters
 from mingpt.inspection.costs import training_flops_per_token
-from mingpt.runs import Run
-from mingpt.terminal import SECONDS_BETWEEN_PLAIN_LINES, duration, note, printable, scaled
+from mingpt.storage.runs import Run
+from mingpt.support.terminal import SECONDS_BETWEEN_PLAIN_LINES, duration, note, printable, scaled
 from mingpt.trainer import Callback, Trainer
 
 

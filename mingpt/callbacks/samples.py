@@ -4,9 +4,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 
 from mingpt.callbacks.occasional import Occasional
-from mingpt.devices import count_parameters
+from mingpt.data import prompts
 from mingpt.errors import RunFailed
-from mingpt.language_model import LanguageModel
+from mingpt.hardware.devices import count_parameters
+from mingpt.inference.language_model import LanguageModel
 from mingpt.scoring import evaluating
 from mingpt.trainer import Callback, Trainer
 
@@ -38,6 +39,6 @@ class Samples(Callback):
         prompt, seed = config.sample.prompt, config.sample.seed
         samples = lm.sample(prompt, seed=config.seed if seed is None else seed)
         lm.packed.forget()
-        lead_in = config.data.apply_template(prompt) if config.data.format == "pairs" else prompt
+        lead_in = prompts.framed(prompt, config)
         separator = "\n" if config.data.format == "lines" else "\n\n"
         return separator.join(lead_in + sample.text for sample in samples)

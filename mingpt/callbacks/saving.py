@@ -4,12 +4,12 @@ import json
 import math
 from dataclasses import replace
 
-from mingpt import checkpoint
-from mingpt.checkpoint import Checkpoint
-from mingpt.devices import all_finite
 from mingpt.errors import Diverged
-from mingpt.files import write_text
-from mingpt.runs import Run
+from mingpt.hardware.devices import all_finite
+from mingpt.storage import checkpoint
+from mingpt.storage.checkpoint import Checkpoint
+from mingpt.storage.runs import Run
+from mingpt.support.files import write_text
 from mingpt.trainer import Callback, Trainer
 
 

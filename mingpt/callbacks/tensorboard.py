@@ -11,7 +11,7 @@ from mingpt.config import dump_config
 from mingpt.inspection.recorder import trace_forward
 from mingpt.inspection.report import shape_table
 from mingpt.scoring import evaluating, perplexity
-from mingpt.terminal import printable
+from mingpt.support.terminal import printable
 from mingpt.trainer import Callback, Trainer
 
 FLUSH_SECONDS = 3

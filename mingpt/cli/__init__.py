@@ -8,9 +8,9 @@ from typing import Annotated
 
 import typer
 
-from mingpt.cli import inspecting, models, training
+from mingpt.cli import data_commands, debug_commands, model_commands, run_commands
 from mingpt.errors import MingptError
-from mingpt.terminal import note, printable
+from mingpt.support.terminal import note, printable
 
 app = typer.Typer(
     no_args_is_help=True,
@@ -20,15 +20,21 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"]},
 )
 # Overrides may be typed as --key=value, so these commands take options that they do not know.
-for command in (training.train, training.resume, training.sweep, training.prepare, training.new):
+for command in (
+    run_commands.train,
+    run_commands.resume,
+    run_commands.sweep,
+    data_commands.prepare,
+    data_commands.new,
+):
     app.command(context_settings={"ignore_unknown_options": True})(command)
-app.command()(training.runs)
-app.command()(models.sample)
-app.command("eval")(models.evaluate)
-app.command()(models.export)
-app.command(context_settings={"ignore_unknown_options": True})(inspecting.trace)
-app.command(context_settings={"ignore_unknown_options": True})(inspecting.check)
-app.command()(inspecting.explain)
+app.command()(run_commands.runs)
+app.command()(model_commands.sample)
+app.command("eval")(model_commands.evaluate)
+app.command()(model_commands.export)
+app.command(context_settings={"ignore_unknown_options": True})(debug_commands.trace)
+app.command(context_settings={"ignore_unknown_options": True})(debug_commands.check)
+app.command()(debug_commands.explain)
 
 
 def _print_version(is_asked: bool) -> None:

@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from mingpt.errors import UserError
-from mingpt.terminal import is_first_rank, printable
+from mingpt.support.terminal import is_first_rank, printable
 
 if TYPE_CHECKING:
-    from mingpt.language_model import LanguageModel
+    from mingpt.inference.language_model import LanguageModel
 
 Json = Annotated[bool, Option("--json", help="Print the result as JSON.")]
 Device = Annotated[str, Option(help="auto, cpu, mps, cuda or cuda:N.")]

@@ -13,11 +13,11 @@ import yaml
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from mingpt.config import layers
-from mingpt.config.layers import Key, Layer, Setting
-from mingpt.config.presets import KEPT_BY_INIT_FROM, PRESETS
-from mingpt.config.schema import Config, Conflicts, ModelConfig
-from mingpt.download import DATASET_NAMES, HUB_ALIASES
+from mingpt.config import parser
+from mingpt.config.parser import Key, Layer, Setting
+from mingpt.config.presets import DATASET_NAMES, HUB_ALIASES, KEPT_BY_INIT_FROM, PRESETS
+from mingpt.config.schema import Config, ModelConfig
+from mingpt.config.section import Conflicts
 from mingpt.errors import UserError, did_you_mean
 
 _PACKAGE = Path(__file__).parent.parent
@@ -58,7 +58,7 @@ def find_config(name: str | Path, folder: Path = Path(), origin: str = "") -> Pa
 
 def load_config(config: str | Path | None = None, overrides: Sequence[str] = ()) -> Config:
     """Read a config, or with None start from the defaults. All mistakes are reported at once."""
-    stack = [*(_ancestry(find_config(config)) if config else []), layers.read_overrides(overrides)]
+    stack = [*(_ancestry(find_config(config)) if config else []), parser.read_overrides(overrides)]
     settings: dict[Key, Setting] = {}
     for layer in stack:
         _merge(settings, layer)
@@ -89,7 +89,7 @@ def load_config(config: str | Path | None = None, overrides: Sequence[str] = ())
 
 def _ancestry(path: Path) -> list[Layer]:
     """The file's layer, after those that it extends."""
-    chain = [layers.read_file(path)]
+    chain = [parser.read_file(path)]
     visited = [path.resolve()]
     while (parent := chain[0].settings.pop(("extends",), None)) and parent.value is not None:
         if not isinstance(parent.value, str):
@@ -99,7 +99,7 @@ def _ancestry(path: Path) -> list[Layer]:
             circle = " -> ".join(file.name for file in (*visited, path))
             raise UserError(f"{parent.origin}: extends goes in a circle: {circle}.")
         visited.append(path.resolve())
-        chain.insert(0, layers.read_file(path))
+        chain.insert(0, parser.read_file(path))
     return chain
 
 
@@ -213,7 +213,7 @@ class _Dumper(yaml.SafeDumper):
         return True
 
     def represent_text(self, text: str) -> yaml.ScalarNode:
-        is_ambiguous = text in layers.NULLS or layers.guess_type(text) != text
+        is_ambiguous = text in parser.NULLS or parser.guess_type(text) != text
         style = '"' if is_ambiguous or not text.isprintable() else None
         return self.represent_scalar("tag:yaml.org,2002:str", text, style)
 

@@ -1,4 +1,4 @@
-"""Architectures and sizes. Each is only a set of defaults for the fields of `model`."""
+"""Names that a config can use: architectures, sizes, datasets and pretrained models."""
 
 from typing import Any
 
@@ -61,3 +61,15 @@ PRESETS = {"arch": ARCHITECTURES, "size": SIZES}
 
 # The fields that stay the config's own when `init_from` supplies the rest.
 KEPT_BY_INIT_FROM = frozenset({"dropout", "attention", "lora", "class_"})
+
+PYTHON_REFERENCE = "python-reference"  # ships with the interpreter, so there is nothing to fetch
+DATASET_NAMES = ("tinyshakespeare", "names", PYTHON_REFERENCE)
+
+# Short and full ids have separate caches on the hub, so only the full ones are used.
+HUB_ALIASES = {
+    "distilgpt2": "distilbert/distilgpt2",
+    **{
+        name: f"openai-community/{name}"
+        for name in ("gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl")
+    },
+}

@@ -1,126 +1,27 @@
 """Every config key with its type, default and meaning. The reference page is made from these."""
 
-import io
 from collections.abc import Iterator
-from contextlib import suppress
-from decimal import Decimal
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal
 
 from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
     Field,
-    JsonValue,
     model_validator,
 )
 
+from mingpt.config.data import DataConfig
 from mingpt.config.presets import PRESETS
-
-Conflict = tuple[tuple[str, ...], str]  # the keys that disagree, and how
-
-
-class Conflicts(ValueError):
-    def __init__(self, conflicts: list[Conflict]) -> None:
-        super().__init__("; ".join(message for _, message in conflicts))
-        self.conflicts = conflicts
-
-
-def _whole_number(value: Any) -> Any:
-    """Read '1e4' and '10_000' as integers."""
-    if isinstance(value, bool):
-        raise ValueError("should be a whole number")
-    if isinstance(value, str):
-        with suppress(ArithmeticError):
-            number = Decimal(value)
-            if abs(number) < 2**63 and number == int(number):
-                return int(number)
-    return value
-
-
-def _text_encoding(name: str) -> str:
-    try:
-        io.TextIOWrapper(io.BytesIO(), encoding=name)
-    except (LookupError, ValueError):
-        raise ValueError("should be an encoding, such as utf-8, utf-16, cp949 or latin-1") from None
-    return name
-
-
-Natural = Annotated[int, Field(ge=0, lt=2**63), BeforeValidator(_whole_number)]
-Count = Annotated[int, Field(ge=1, lt=2**31), BeforeValidator(_whole_number)]
-Positive = Annotated[float, Field(gt=0)]
-NonNegative = Annotated[float, Field(ge=0)]
-Share = Annotated[float, Field(ge=0, le=1)]
-BelowOne = Annotated[float, Field(ge=0, lt=1)]
-Name = Annotated[str, Field(pattern=r"^[^\x00]+$")]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(
-        extra="forbid",
-        frozen=True,
-        allow_inf_nan=False,
-        use_attribute_docstrings=True,
-        validate_by_name=True,
-        serialize_by_alias=True,
-        defer_build=True,
-    )
-
-    def conflicts(self) -> Iterator[Conflict]:
-        return iter(())
-
-    @model_validator(mode="after")
-    def _refuse_conflicts(self) -> Self:
-        if conflicts := list(self.conflicts()):
-            raise Conflicts(conflicts)
-        return self
-
-
-class Component(Section):
-    """A class of your own."""
-
-    path: Annotated[str, Field(pattern=r"^[^\x00]+\.py:\w+$")]
-    """`file.py:ClassName`."""
-    args: dict[str, JsonValue] = {}
-    """Keyword arguments for its constructor."""
-
-
-class DataConfig(Section):
-    """What to learn from."""
-
-    source: Name | None = None
-    """A file, folder or glob, or one of `tinyshakespeare`, `names` and `python-reference`."""
-    format: Literal["text", "lines", "pairs"] = "text"
-    """One stream of text, one example a line, or prompts with responses."""
-    tokenizer: Literal["char", "gpt2", "bpe"] = "char"
-    """Characters, GPT-2's vocabulary, or a byte-level one learned from the training split."""
-    vocab_size: Annotated[Count, Field(ge=258, le=2**20)] = 2048
-    """How many tokens `bpe` learns, at most."""
-    val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
-    """The share of the data that is held out for validation."""
-    val_source: Name | None = None
-    """Validation data of its own. All of `source` is then trained on."""
-    encoding: Annotated[str, AfterValidator(_text_encoding)] = "utf-8"
-    """The encoding of text files."""
-    text_field: str = "text"
-    """The field of a JSONL, CSV or Parquet row that holds its text."""
-    prompt_field: str = "prompt"
-    """The field that holds a pair's prompt."""
-    response_field: str = "response"
-    """The field that holds a pair's response."""
-    template: str = "{prompt}\n"
-    """What the model reads before a pair's response."""
-    dataset: Component | None = None
-    """Your own Dataset class, in place of `source`."""
-
-    def conflicts(self) -> Iterator[Conflict]:
-        lead_in = self.template.removesuffix("{response}")
-        if "{prompt}" not in lead_in or "{response}" in lead_in:
-            yield ("template",), "template needs {prompt}, and {response} can only stand at its end"
-
-    def apply_template(self, prompt: str) -> str:
-        return self.template.removesuffix("{response}").replace("{prompt}", prompt)
+from mingpt.config.section import (
+    BelowOne,
+    Component,
+    Conflict,
+    Count,
+    Name,
+    Natural,
+    NonNegative,
+    Positive,
+    Section,
+    Share,
+)
 
 
 class LoraConfig(Section):

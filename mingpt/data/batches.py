@@ -14,8 +14,8 @@ from torch.nn.utils.rnn import pad_sequence
 
 from mingpt.data.datasets import TokenDataset
 from mingpt.data.tokenizers import Ids
-from mingpt.files import digest
 from mingpt.model import IGNORED
+from mingpt.support.files import digest
 
 
 def derive_seed(*numbers: int) -> int:

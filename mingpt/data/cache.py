@@ -12,7 +12,7 @@ from filelock import FileLock
 from mingpt.data.sources import kind_of
 from mingpt.data.tokenizers import Ids
 from mingpt.errors import RunFailed, UserError
-from mingpt.files import PARTIAL_SUFFIX, cache_folder, digest, flush_to_disk, sha256
+from mingpt.support.files import PARTIAL_SUFFIX, cache_folder, digest, flush_to_disk, sha256
 
 MIN_BYTES_TO_REMEMBER_HASH = 2**24
 

@@ -22,8 +22,8 @@ from mingpt.data.sources import find_files
 from mingpt.data.splits import Chunk, Splitter, content_hash
 from mingpt.data.tokenizers import BOUNDARY, BPETokenizer, CharTokenizer, Ids, Tokenizer
 from mingpt.errors import UserError
-from mingpt.files import digest
-from mingpt.terminal import progress_bar
+from mingpt.support.files import digest
+from mingpt.support.terminal import progress_bar
 
 LAYOUT_VERSION = 1  # part of every cache key: raise it when the same input gives other files
 SIDES = ("train", "val")

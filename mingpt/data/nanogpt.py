@@ -7,7 +7,7 @@ from typing import NoReturn
 from mingpt.data.cache import cached, identify, mapped
 from mingpt.data.tokenizers import BPETokenizer, CharTokenizer, Ids, Tokenizer
 from mingpt.errors import UserError
-from mingpt.files import digest
+from mingpt.support.files import digest
 
 
 class _PlainDataUnpickler(pickle.Unpickler):

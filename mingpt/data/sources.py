@@ -13,11 +13,12 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from mingpt.config import DataConfig
+from mingpt.config.presets import DATASET_NAMES, PYTHON_REFERENCE
+from mingpt.data.download import DATASETS, fetch
 from mingpt.data.tokenizers import BOUNDARY
-from mingpt.download import DATASET_NAMES, DATASETS, PYTHON_REFERENCE, fetch
 from mingpt.errors import UserError, did_you_mean
-from mingpt.files import cache_folder, digest, write_text
-from mingpt.terminal import note
+from mingpt.support.files import cache_folder, digest, write_text
+from mingpt.support.terminal import note
 
 PIECE_CHARACTERS = 2**18
 Row = tuple[str, dict[str, Any]]  # where it stands, and its fields

@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from mingpt.download import HUB_ALIASES, model_file
+from mingpt.config.presets import HUB_ALIASES
+from mingpt.data.download import model_file
 from mingpt.errors import UserError
 
 Ids = NDArray[np.integer[Any]]

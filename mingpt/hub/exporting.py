@@ -10,12 +10,12 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from mingpt.checkpoint import Checkpoint
 from mingpt.config import ModelConfig
 from mingpt.data.tokenizers import BOUNDARY, BPETokenizer, CharTokenizer
 from mingpt.errors import UserError
-from mingpt.files import PARTIAL_SUFFIX, replacing
 from mingpt.hub import ACTIVATIONS, is_stored_transposed
+from mingpt.storage.checkpoint import Checkpoint
+from mingpt.support.files import PARTIAL_SUFFIX, replacing
 
 Weights = dict[str, Tensor]
 

@@ -9,14 +9,14 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from mingpt import devices
-from mingpt.checkpoint import Checkpoint
 from mingpt.config import Config, DataConfig, ModelConfig
+from mingpt.data.download import model_file
 from mingpt.data.tokenizers import BOUNDARY, BPETokenizer, CharTokenizer, Tokenizer
-from mingpt.download import model_file
 from mingpt.errors import UserError
+from mingpt.hardware import memory
 from mingpt.hub import ACTIVATIONS, is_stored_transposed
-from mingpt.terminal import note
+from mingpt.storage.checkpoint import Checkpoint
+from mingpt.support.terminal import note
 
 GPT2_VOCAB_SIZE = 50257
 # The settings that change the maths, each with the one value that our GPT computes.
@@ -40,7 +40,7 @@ def import_gpt2(name: str) -> Checkpoint:
         model = _model_config(name, json.loads(config_file.read_bytes()))
         blocks = model.n_layer * model.n_embd * (4 * model.n_embd + 2 * model.mlp_width)
         size = blocks + model.vocab_size * model.n_embd
-        devices.require_memory(4 * size, torch.device("cpu"), name, "Choose a smaller model.")
+        memory.require_memory(4 * size, torch.device("cpu"), name, "Choose a smaller model.")
         tokenizer = _tokenizer(name, model.vocab_size)
         weights = _weights(name, model, tokenizer.vocab_size)
     except (ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from mingpt.config import Config, SampleConfig
 from mingpt.data.batches import collate, spread
 from mingpt.data.datasets import TokenDataset
-from mingpt.devices import explaining_out_of_memory
+from mingpt.hardware.memory import explaining_out_of_memory
 from mingpt.inspection.overlap import shared_with_training
 from mingpt.inspection.probes import attention_weights
 from mingpt.sampling import Decoder, Row, takes_cache

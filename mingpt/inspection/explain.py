@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 
 from mingpt.data.tokenizers import Tokenizer
-from mingpt.devices import count_parameters
 from mingpt.errors import UserError
+from mingpt.hardware.devices import count_parameters
+from mingpt.inference.language_model import LanguageModel
 from mingpt.inspection.probes import attention_cores, explicit_attention, outputs_of
-from mingpt.language_model import LanguageModel
 from mingpt.model import GPT, Block
 from mingpt.sampling import penalised
 from mingpt.scoring import evaluating

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from mingpt.data.batches import Batch
-from mingpt.devices import Runtime
+from mingpt.hardware.runtime import Runtime
 from mingpt.model import GPT, IGNORED, AttentionCore, Block, TokenLoss, TokenShift
 
 MAX_VALUE_POSITIONS = 16  # `--values` is for checking by hand

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from mingpt.data.tokenizers import Tokenizer
 from mingpt.inspection.recorder import Row
-from mingpt.terminal import align, scaled
+from mingpt.support.terminal import align, scaled
 
 _LATER_BLOCK = re.compile(r"(update\.)?h\.([1-9][0-9]*)\.")
 _SYMBOLS = ("B", "T", "C", "H", "Hkv", "D", "V")

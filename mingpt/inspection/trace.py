@@ -7,11 +7,12 @@ import torch
 from torch import nn
 
 from mingpt.data.tokenizers import Tokenizer
-from mingpt.devices import Runtime, explaining_out_of_memory
 from mingpt.errors import UserError
+from mingpt.hardware.memory import explaining_out_of_memory
+from mingpt.hardware.runtime import Runtime
+from mingpt.inference.language_model import LanguageModel
 from mingpt.inspection.probes import explicit_attention
 from mingpt.inspection.recorder import MAX_VALUE_POSITIONS, Recorder, Row
-from mingpt.language_model import LanguageModel
 from mingpt.model import IGNORED, KVCache
 from mingpt.sampling import takes_cache
 from mingpt.scoring import evaluating

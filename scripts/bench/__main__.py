@@ -11,8 +11,8 @@ from typing import Any
 
 import torch
 
-from mingpt import kernels
-from mingpt.download import DATASETS, fetch
+from mingpt.data.download import DATASETS, fetch
+from mingpt.hardware import processor
 from scripts.bench.harness import GPT2, Harness
 
 NANOGPT_CPU_RECIPE = """config/train_shakespeare_char.py --device=cpu --compile=False
@@ -195,8 +195,8 @@ def main() -> None:
     parser.add_argument("--corpus", type=Path, help="another text than Tiny Shakespeare")
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
-    processor = kernels.CPU.get("cpu_name", platform.processor())
-    print(f"{processor}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
+    name = processor.CPU.get("cpu_name", platform.processor())
+    print(f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
     print("| work | figure | against the peer |\n| --- | --- | --- |", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         harness = Harness(Path(scratch), {option: getattr(options, option) for option in peers})

@@ -106,7 +106,7 @@ def step(
     x = torch.randint(shape["vocab_size"], batch)
     if who == "ours":
         from mingpt.config import load_config
-        from mingpt.lora import add_adapters
+        from mingpt.layers.lora import add_adapters
         from mingpt.model import GPT
         from mingpt.trainer import Trainer
 

@@ -1,0 +1,55 @@
+"""Commands that look at data before any training."""
+
+from typing import Annotated
+
+from typer import Argument, Option
+
+from mingpt.cli.common import Json, report, split_words, words
+from mingpt.config import load_config
+from mingpt.errors import UserError
+from mingpt.support.terminal import command_prefix, note, quote
+
+
+def prepare(
+    given: Annotated[list[str], words("CONFIG", "A file, a project's folder or a shipped name.")],
+    as_json: Json = False,
+) -> None:
+    """Tokenise a config's data ahead of time."""
+    config = load_config(*split_words(given))
+    if config.data.dataset:
+        raise UserError("This config's data comes from a class, so there is nothing to prepare.")
+
+    from mingpt.data import corpus
+
+    tokenizer = None
+    if config.model.init_from:
+        from mingpt.experiment.base_model import adopt_base_model
+
+        config, base = adopt_base_model(config)
+        tokenizer = base.tokenizer if base else None
+    prepared = corpus.prepare(config.data, tokenizer)
+    result = {f"{side}_tokens": len(ids) for side, ids in prepared.ids.items()}
+    result["vocab_size"] = prepared.tokenizer.vocab_size
+    text = ", ".join(f"{key} {count:,}" for key, count in result.items())
+    report(result | {"folder": str(prepared.folder)}, f"{text} in {prepared.folder}", as_json)
+
+
+def new(
+    name: Annotated[str, Argument(help="The project's folder under projects/.")],
+    data: Annotated[str, Option(help="A file, folder or glob.")],
+    given: Annotated[
+        list[str] | None,
+        Argument(metavar="KEY=VALUE", help="Keys to fix, such as data.encoding=cp949."),
+    ] = None,
+    arch: Annotated[str | None, Option(help="modern (default), gpt2, llama or microgpt.")] = None,
+    as_json: Json = False,
+) -> None:
+    """Write projects/NAME/config.yaml, fitted to your data."""
+    from mingpt.experiment.new import new_project
+
+    path, plan = new_project(
+        name, data, [*(given or []), *([f"model.arch={arch}"] if arch else [])]
+    )
+    choices = {key: {"value": value, "reason": why} for key, (value, why) in plan.choices.items()}
+    report({"config": str(path), "choices": choices}, f"# {path}\n{plan.to_yaml()}", as_json)
+    note(f"Next: {command_prefix()}mingpt train {quote(path.as_posix())}")

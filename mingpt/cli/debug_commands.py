@@ -1,0 +1,121 @@
+"""Commands that look inside a model."""
+
+import os
+from dataclasses import asdict
+from pathlib import Path
+from typing import Annotated
+
+from typer import Exit, Option
+
+import mingpt
+from mingpt.cli import common
+from mingpt.cli.common import Json, report, split_words, words
+from mingpt.config import load_config
+from mingpt.config.loader import shipped_names
+from mingpt.errors import UserError
+from mingpt.storage.runs import Run
+from mingpt.support.files import write_text
+from mingpt.support.terminal import duration, note, scaled
+
+
+def _is_config(name: str | None) -> bool:
+    if name is None:
+        return False
+    is_project = os.path.isfile(os.path.join(name, "config.yaml")) and not Run(Path(name)).exists()
+    return is_project or name.endswith((".yaml", ".yml")) or name in shipped_names()
+
+
+def trace(
+    given: Annotated[
+        list[str] | None, words("CONFIG_OR_MODEL", "A config, or a trained model.")
+    ] = None,
+    text: Annotated[str | None, Option(help="Trace this text in place of a batch.")] = None,
+    values: Annotated[bool, Option("--values", help="Show the numbers too.")] = False,
+    unfolded: Annotated[
+        bool, Option("--all", help="Show every block, not just the first.")
+    ] = False,
+    device: Annotated[str | None, Option(help="As trainer.device.")] = None,
+    precision: Annotated[str | None, Option(help="As trainer.precision.")] = None,
+    config: common.TrustedConfig = None,
+    as_json: Json = False,
+) -> None:
+    """Show every tensor of one step, with its cost."""
+    name, overrides = split_words(given)
+    if overrides and not _is_config(name):
+        raise UserError(f"'{overrides[0]}' is not an option. Overrides go with a config.")
+    precision = precision or ("float32" if values else None)  # numbers to check need their digits
+    chosen = {"device": device, "precision": precision}
+    overrides += [f"trainer.{key}={value}" for key, value in chosen.items() if value]
+    loaded = load_config(name if _is_config(name) else None, overrides)
+
+    from mingpt.experiment.building import assemble
+    from mingpt.inspection import report as layout
+    from mingpt.inspection.trace import trace_model
+
+    if _is_config(name):
+        experiment = assemble(loaded)
+        lm, dataset = experiment.language_model(), experiment.data.train
+    else:
+        lm, dataset = mingpt.load(name, config=config), None
+        runtime = loaded.trainer.model_dump(include={"device", "precision"})
+        lm.config = lm.config.with_values("trainer", **runtime)
+    rows = trace_model(lm, dataset, text, values)
+    shown = layout.tree(rows, unfolded)
+    if values:
+        shown += f"\n\n{layout.values(rows, lm.tokenizer, unfolded)}"
+    report([row.to_json() for row in rows], shown, as_json)
+
+
+def check(
+    given: Annotated[list[str], words("CONFIG", "A file, a project's folder or a shipped name.")],
+    as_json: Json = False,
+) -> None:
+    """Test a config before a long run. Exits 1 if a test fails."""
+    config = load_config(*split_words(given))
+
+    from mingpt.experiment.building import assemble
+    from mingpt.inspection.checks import Preflight
+
+    experiment = assemble(config)
+    data = experiment.data
+    preflight = Preflight(experiment.model, data.train, data.val, experiment.config)
+    results = []
+    for result in preflight.checks():
+        results.append(result)
+        if not as_json:
+            verdict = {True: "pass", False: "FAIL", None: "skip"}[result.passed]
+            advice = f"\n      {result.advice}" if result.passed is False else ""
+            report(None, f"{verdict}  {result.name}: {result.figure}{advice}", as_json)
+    forecast = preflight.forecast()
+    summary = (
+        f"\nThe run should take about {duration(forecast.seconds)} and "
+        f"{scaled(forecast.memory_bytes, 'B')}, for {forecast.passes:.3g} passes over the data."
+    )
+    report({"checks": [asdict(r) for r in results], **asdict(forecast)}, summary, as_json)
+    if any(result.passed is False for result in results):
+        raise Exit(1)
+
+
+def explain(
+    model: common.Model = None,
+    prompt: Annotated[str | None, Option(help="At most 256 tokens.")] = None,
+    prompt_file: common.PromptFile = None,
+    output: Annotated[Path, Option("-o", "--output", help="The page.")] = Path("explain.html"),
+    device: common.Device = "auto",
+    precision: common.Precision = "auto",
+    config: common.TrustedConfig = None,
+    as_json: Json = False,
+) -> None:
+    """Write one HTML file that opens the model up on a prompt."""
+    if prompt is None and prompt_file is None:
+        raise UserError("Give the text to explain, with --prompt or --prompt-file.")
+    if output.suffix.lower() not in (".html", ".htm") or not output.parent.is_dir():
+        raise UserError(f"{output} must be an .html file in a folder that exists.")
+
+    from mingpt.inspection.explain import explain as make_page
+
+    lm = mingpt.load(model, device, precision, config)
+    text = common.read_prompt(prompt_file, lm) if prompt_file else prompt or ""
+    write_text(output, make_page(lm, text, title=lm.config.name or "model"))
+    report({"file": str(output)}, str(output), as_json)
+    note(f"Open {output.absolute().as_uri()} in a browser.")

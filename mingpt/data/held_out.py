@@ -1,0 +1,66 @@
+"""What `mingpt eval` scores: a model's own validation split, a config's, or a whole file."""
+
+from pathlib import Path
+from typing import Any
+
+from mingpt.config import Config, load_config
+from mingpt.data.corpus import prepare
+from mingpt.data.tokenizers import Tokenizer, UnknownCharacters
+from mingpt.data.training_data import load_data, note_cut_examples
+from mingpt.errors import UserError
+
+
+def dataset_to_score(
+    trained: Config,
+    tokenizer: Tokenizer,
+    fingerprint: str | None,
+    data: str | Path | None,
+    block_size: int | None,
+    config: str | Path | None,
+    encoding: str | None,
+) -> Any:
+    """The first three arguments describe the model. The others are those of `evaluate`."""
+    longest = trained.model.block_size
+    if block_size is not None and not 1 <= block_size <= longest:
+        raise UserError(f"The block size must be from 1 to this model's {longest}.")
+    chosen = load_config(config) if config else trained
+    chosen = chosen.with_values(
+        "model", block_size=block_size or min(longest, chosen.model.block_size)
+    )
+    if encoding or (data is not None and not config):  # a new file need not be saved as the old
+        checked = load_config(None, [f"data.encoding={encoding or 'utf-8'}"]).data.encoding
+        chosen = chosen.with_values("data", encoding=checked)
+
+    if data is not None:
+        whole_file = chosen.data.model_copy(update={"source": str(data), "val_source": None})
+        dataset = prepare(whole_file, tokenizer, whole=True).dataset("val", chosen.model.block_size)
+        if not len(dataset):
+            raise UserError(f"{data} has nothing to score: that needs 2 tokens or 1 example.")
+        note_cut_examples(dataset)
+    elif config:
+        dataset = load_data(chosen, tokenizer).val
+    else:
+        dataset = _own_validation_split(chosen, tokenizer, fingerprint)
+
+    return dataset
+
+
+def _own_validation_split(config: Config, tokenizer: Tokenizer, fingerprint: str | None) -> Any:
+    if config.data.dataset:
+        raise UserError(
+            "This model's data comes from a class, and a checkpoint never runs code. Name the "
+            "config that defines it: --config RUN/config.yaml"
+        )
+    advice = "Give --data FILE to score a file, or --config CONFIG to score its validation split."
+    if config.data.source is None:
+        raise UserError(f"This model has no validation split of its own. {advice}")
+    changed = UserError(f"{config.data.source} has changed since this model was trained. {advice}")
+    try:
+        data = load_data(config, tokenizer)
+    except UnknownCharacters as error:
+        raise changed from error
+    except UserError as error:
+        raise UserError(f"{error} {advice}") from error
+    if data.fingerprint != fingerprint:
+        raise changed
+    return data.val

@@ -1,0 +1,1 @@
+"""A config becomes a run: building, training, resuming, sweeps and `new`."""

@@ -1,0 +1,1 @@
+"""Devices, memory, ranks and fast kernels."""

@@ -1,0 +1,49 @@
+"""A device and a precision, and what computing on them takes."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from mingpt.hardware.devices import card_name, peak_flops
+
+DTYPES = {"bfloat16": torch.bfloat16, "float16": torch.float16}
+
+
+@dataclass(frozen=True)
+class Runtime:
+    device: torch.device
+    precision: str = "float32"
+
+    def __str__(self) -> str:
+        threads = torch.get_num_threads()
+        name = f"cpu ({threads} thread{'s' if threads > 1 else ''})"
+        if self.device.type != "cpu":
+            name = f"{self.device} {card_name(self.device)}".strip()
+        return f"{name}, {self.precision}"
+
+    @property
+    def peak_flops(self) -> float | None:
+        return peak_flops(self.device) if self.precision in DTYPES else None
+
+    def autocast(self) -> torch.autocast:
+        dtype = DTYPES.get(self.precision)
+        return torch.autocast(self.device.type, dtype, enabled=dtype is not None)
+
+    def for_scoring(self) -> "Runtime":
+        """A CPU scores in float32, so that a run's figures are those of `mingpt eval`."""
+        return Runtime(self.device) if self.device.type == "cpu" else self
+
+    def put(self, tensor: Tensor) -> Tensor:
+        """From pinned memory the copy is only queued, so the host runs on, ahead of the GPU."""
+        if self.device.type == "cuda":
+            return tensor.contiguous().pin_memory().to(self.device, non_blocking=True)
+        return tensor.to(self.device)
+
+    def seed(self, seed: int) -> None:
+        torch.default_generator.manual_seed(seed)
+        if self.device.type != "cpu":
+            torch.get_device_module(self.device).manual_seed(seed)
+
+    def synchronize(self) -> None:
+        torch.get_device_module(self.device).synchronize()

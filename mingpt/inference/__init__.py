@@ -1,0 +1,1 @@
+"""A MODEL becomes a LanguageModel, which takes text and gives text."""

@@ -1,0 +1,1 @@
+"""What later architectures add to the GPT of model.py."""

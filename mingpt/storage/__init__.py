@@ -1,0 +1,1 @@
+"""A checkpoint file and a run folder."""

@@ -1,0 +1,1 @@
+"""Files and the terminal: helpers that know nothing about models."""
