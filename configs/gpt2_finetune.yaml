@@ -16,6 +16,3 @@ trainer:
   eval_interval: 32
   eval_tokens: 2048  # the whole split is scored once, at the end
   log_interval: 4
-sample:
-  prompt: "ROMEO:\n"
-  max_new_tokens: 80

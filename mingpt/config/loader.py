@@ -4,7 +4,7 @@ import glob
 import os
 import re
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,13 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from mingpt.config import parser
+from mingpt.config.dependent_keys import CONDITIONS
 from mingpt.config.parser import Key, Layer, Setting
 from mingpt.config.presets import DATASET_NAMES, HUB_ALIASES, KEPT_BY_INIT_FROM, PRESETS
-from mingpt.config.schema import Config, ModelConfig
+from mingpt.config.schema import SCHEDULES, Config, ModelConfig
 from mingpt.config.section import Conflicts
 from mingpt.errors import UserError, did_you_mean
+from mingpt.support.formats import FORMAT_1_SETTINGS
 
 _PACKAGE = Path(__file__).parent.parent
 # A wheel carries the shipped configs inside the package; a checkout has them beside it.
@@ -28,6 +30,7 @@ DEFAULT_CONFIG = "quickstart"
 _DATA_SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl", ".parquet", ".gz")
 _PATTERN_HINTS = {
     "path": "should look like file.py:ClassName",
+    "schedule": f"should be {', '.join(map(repr, SCHEDULES))} or file.py:function",
     "device": "should be auto, cpu, mps, cuda or cuda:N",
     "name": "should be the name of one folder",
 }
@@ -56,15 +59,21 @@ def find_config(name: str | Path, folder: Path = Path(), origin: str = "") -> Pa
     )
 
 
-def load_config(config: str | Path | None = None, overrides: Sequence[str] = ()) -> Config:
-    """Read a config, or with None start from the defaults. All mistakes are reported at once."""
-    stack = [*(_ancestry(find_config(config)) if config else []), parser.read_overrides(overrides)]
+def load_config(
+    config: str | os.PathLike[str] | Mapping[str, Any] | None = None, overrides: Sequence[str] = ()
+) -> Config:
+    """Read a file or a dict, or with None start from the defaults. All mistakes come at once."""
+    file = None if isinstance(config, Mapping) or not config else find_config(os.fspath(config))
+    if isinstance(config, Mapping):
+        own = parser.read_mapping(config)
+    else:
+        own = parser.read_file(file) if file else Layer(None)
+    stack = [*_ancestry(own), parser.read_overrides(overrides)]
     settings: dict[Key, Setting] = {}
     for layer in stack:
         _merge(settings, layer)
-    if config and ("name",) not in stack[-2].settings | stack[-1].settings:
-        file = find_config(config).absolute()
-        name = file.parent.name if file.stem == "config" else file.stem
+    if file and ("name",) not in own.settings | stack[-1].settings:
+        name = file.absolute().parent.name if file.stem == "config" else file.stem
         settings["name",] = Setting(name or None, str(file))
 
     problems = [problem for layer in stack for problem in layer.problems]
@@ -82,29 +91,47 @@ def load_config(config: str | Path | None = None, overrides: Sequence[str] = ())
             if not newly_refused:
                 break
             refused += newly_refused
-    if problems:
+    if problems := problems or list(_without_effect(result, stack)):
         raise UserError("\n".join(dict.fromkeys(problems)))
     return result
 
 
-def _ancestry(path: Path) -> list[Layer]:
-    """The file's layer, after those that it extends."""
-    chain = [parser.read_file(path)]
-    visited = [path.resolve()]
+def _without_effect(config: Config, stack: list[Layer]) -> Iterator[str]:
+    """Name the keys that would be ignored. Changing a choice also drops what was set for it."""
+    depths = {".".join(key[:2]): i for i, layer in enumerate(stack) for key in layer.settings}
+    values, defaults = config.flat(), Config().flat()
+    for name, condition in CONDITIONS.items():
+        if name not in depths or values[name] == defaults[name] or condition.holds(config):
+            continue
+        layer = stack[depths[name]]
+        is_superseded = any(depths.get(key, -1) > depths[name] for key in condition.keys)
+        if not is_superseded and not layer.is_resolved:
+            origin = _origin([tuple(name.split("."))], layer.settings)
+            yield f"{origin}: {name} has no effect unless {condition.wording}."
+
+
+def _ancestry(layer: Layer) -> list[Layer]:
+    """The layer, after those that it extends."""
+    chain = [layer]
+    visited = [layer.file.resolve()] if layer.file else []
     while (parent := chain[0].settings.pop(("extends",), None)) and parent.value is not None:
         if not isinstance(parent.value, str):
             raise UserError(f"{parent.origin}: extends takes one name or path.")
-        path = find_config(parent.value, path.parent, f"{parent.origin}: ")
+        folder = chain[0].file.parent if chain[0].file else Path()
+        path = find_config(parent.value, folder, f"{parent.origin}: ")
         if path.resolve() in visited:
             circle = " -> ".join(file.name for file in (*visited, path))
             raise UserError(f"{parent.origin}: extends goes in a circle: {circle}.")
         visited.append(path.resolve())
         chain.insert(0, parser.read_file(path))
+    for resolved in (layer for layer in chain if layer.is_resolved):
+        for key, value in FORMAT_1_SETTINGS.items():
+            resolved.settings.setdefault(tuple(key.split(".")), Setting(value, str(resolved.file)))
     return chain
 
 
 def _merge(settings: dict[Key, Setting], layer: Layer) -> None:
-    for key in _reset_by(layer):
+    for key in _reset_by(layer, settings):
         settings.pop(key, None)
     folder = layer.file.absolute().parent if layer.file else Path.cwd()
     for key, setting in layer.settings.items():
@@ -116,15 +143,20 @@ def _merge(settings: dict[Key, Setting], layer: Layer) -> None:
         settings[key] = replace(setting, value=_anchored(key, setting.value, folder))
 
 
-def _reset_by(layer: Layer) -> Iterator[Key]:
+def _reset_by(layer: Layer, inherited: dict[Key, Setting]) -> Iterator[Key]:
     """The inherited keys that this layer's `arch`, `size` and `init_from` cover."""
     for key, presets in PRESETS.items():
         if chosen := layer.settings.get(("model", key)):
             yield from (("model", name) for name in presets.get(str(chosen.value), ()))
     if (base := layer.settings.get(("model", "init_from"))) and base.value is not None:
         yield "data", "tokenizer"
+        # A context that was chosen for fine-tuning one model also holds for another.
+        earlier_base = inherited.get(("model", "init_from"))
+        kept = KEPT_BY_INIT_FROM | (
+            {"block_size"} if earlier_base and earlier_base.value else set()
+        )
         for name, info in ModelConfig.model_fields.items():
-            if name not in KEPT_BY_INIT_FROM:
+            if name not in kept:
                 yield "model", info.alias or name
 
 
@@ -146,7 +178,8 @@ def _anchored(key: Key, value: Any, folder: Path) -> Any:
         return os.path.join(glob.escape(str(folder)), os.path.expanduser(value))
     if key == ("model", "init_from") and value not in HUB_ALIASES:
         return path if os.path.exists(path) else value
-    return path if key[-1] == "path" else value
+    names_a_file = key[-1] in ("path", "schedule") and ".py:" in value
+    return path if names_a_file else value
 
 
 def _nested(settings: dict[Key, Setting], without: list[Key]) -> dict[str, Any]:

@@ -4,8 +4,10 @@ Scalars stay text here, and the schema gives them their type: YAML itself would 
 string and a prompt of `no` as false.
 """
 
+import json
+import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, get_args, get_origin
@@ -15,6 +17,7 @@ import yaml
 from mingpt.config.schema import Config
 from mingpt.config.section import Section
 from mingpt.errors import UserError, did_you_mean
+from mingpt.support.formats import RUN_CONFIG_HEADER
 
 MAX_BYTES = 2**20
 MAX_VALUES = 10_000  # counted with aliases expanded
@@ -35,12 +38,14 @@ class Setting:
 
 @dataclass
 class Layer:
-    file: Path | None  # None for the command line
+    file: Path | None  # None for the command line and for a dict
+    label: str = "command line"  # the origin of settings that come from no file
+    is_resolved: bool = False  # a run's own config, which spells out every key
     settings: dict[Key, Setting] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
     def origin(self, node: yaml.Node) -> str:
-        return f"{self.file}:{node.start_mark.line + 1}" if self.file else "command line"
+        return f"{self.file}:{node.start_mark.line + 1}" if self.file else self.label
 
     def add(self, key: Key, node: yaml.Node, origin: str) -> None:
         """Record `node` under `key`. Sections and mappings are recorded entry by entry."""
@@ -86,9 +91,10 @@ class Layer:
             }
         assert isinstance(node, yaml.ScalarNode)
         if node.style or kind is str:
-            return (
-                "" if self.file and not node.style and node.value in ("~", "null") else node.value
-            )
+            is_yaml = self.file or self.label != "command line"
+            return "" if is_yaml and not node.style and node.value in ("~", "null") else node.value
+        if node.value == "none" and "none" in get_args(kind):
+            return node.value
         if _is_null(node):
             return None
         return guess_type(node.value) if untyped else node.value
@@ -109,7 +115,7 @@ def read_file(path: Path) -> Layer:
         raise UserError(f"Cannot read {path}: {error.strerror}.") from error
     if len(content) > MAX_BYTES:
         raise UserError(f"{path} is over 1 MB. Is it a config? Data goes in data.source.")
-    layer = Layer(path)
+    layer = Layer(path, is_resolved=RUN_CONFIG_HEADER.strip().encode() in content[:100])
     root = _compose(content, str(path))
     if isinstance(root, yaml.MappingNode):
         layer.add_entries((), root)
@@ -118,6 +124,25 @@ def read_file(path: Path) -> Layer:
             f"{path}:1: a config holds 'key: value' lines, with a space after the colon. "
             f"To train on a text file: mingpt new NAME --data {path}"
         )
+    return layer
+
+
+def read_mapping(values: Mapping[str, Any]) -> Layer:
+    """A dict is read as the YAML file that says the same, so the same rules hold for it."""
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, Mapping):
+            return dict(value)
+        if hasattr(value, "tolist"):  # NumPy's and PyTorch's numbers
+            return value.tolist()
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        raise UserError(f"A config holds numbers, text, paths, lists and dicts, not {value!r}.")
+
+    layer = Layer(None, label="config")
+    root = _compose(json.dumps(values, default=plain, ensure_ascii=False), layer.label)
+    assert isinstance(root, yaml.MappingNode)
+    layer.add_entries((), root)
     return layer
 
 

@@ -60,7 +60,9 @@ SIZES: dict[str, dict[str, Any]] = {
 PRESETS = {"arch": ARCHITECTURES, "size": SIZES}
 
 # The fields that stay the config's own when `init_from` supplies the rest.
-KEPT_BY_INIT_FROM = frozenset({"dropout", "attention", "lora", "class_"})
+KEPT_BY_INIT_FROM = frozenset(
+    {"dropout", "attention", "lora", "class_", "block_class", "attention_class"}
+)
 
 PYTHON_REFERENCE = "python-reference"  # ships with the interpreter, so there is nothing to fetch
 DATASET_NAMES = ("tinyshakespeare", "names", PYTHON_REFERENCE)

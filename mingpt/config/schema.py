@@ -63,8 +63,8 @@ class ModelConfig(Section):
     """Dropout on embeddings, attention weights and both residual branches."""
     attention: Literal["fused", "explicit"] = "fused"
     """The fastest kernel at hand, or always the written-out maths, for a debugger."""
-    position: Literal["learned", "rope"] = "learned"
-    """A table of position embeddings, or rotated queries and keys."""
+    position: Literal["learned", "rope", "none"] = "learned"
+    """A table of position embeddings, rotated queries and keys, or only the causal mask."""
     norm: Literal["layernorm", "rmsnorm"] = "layernorm"
     """The kind of every norm."""
     norm_gain: bool = True
@@ -99,6 +99,10 @@ class ModelConfig(Section):
     """Fine-tune with low-rank adapters."""
     class_: Component | None = Field(None, alias="class")
     """Your own module, in place of `GPT`."""
+    block_class: Component | None = None
+    """Your own module, in place of each `Block`."""
+    attention_class: Component | None = None
+    """Your own module, in place of each `CausalSelfAttention`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -120,7 +124,18 @@ class ModelConfig(Section):
     def mlp_width(self) -> int:
         return max(1, round(self.mlp_ratio * self.n_embd))
 
+    @property
+    def qkv_widths(self) -> list[int]:
+        return [self.n_embd, self.kv_heads * self.head_size, self.kv_heads * self.head_size]
+
+    @property
+    def has_own_code(self) -> bool:
+        return bool(self.class_ or self.block_class or self.attention_class)
+
     def conflicts(self) -> Iterator[Conflict]:
+        if self.block_class and self.token_shift:
+            message = "token_shift rewires the built-in block. With a block_class, set it to false"
+            yield ("token_shift", "block_class"), message
         if self.lora and not self.init_from:
             yield ("lora",), "lora adapts trained weights: name them in init_from"
         if self.init_from and not {"n_embd", "n_head"} <= self.model_fields_set:
@@ -133,6 +148,10 @@ class ModelConfig(Section):
         if self.n_head % self.kv_heads:
             message = f"n_head ({self.n_head}) must be a multiple of n_kv_head ({self.kv_heads})"
             yield ("n_kv_head", "n_head"), message
+
+
+SCHEDULES = ("cosine", "linear", "constant", "wsd")
+Schedule = Annotated[str, Field(pattern=rf"^({'|'.join(SCHEDULES)}|[^\x00]+\.py:\w+|[\w.]+:\w+)$")]
 
 
 class OptimizerConfig(Section):
@@ -148,18 +167,24 @@ class OptimizerConfig(Section):
     """The averaging rates of AdamW and Lion."""
     momentum: BelowOne = 0.9
     """Muon's Nesterov momentum."""
-    schedule: Literal["cosine", "linear", "constant", "wsd"] = "cosine"
-    """The rate after warm-up. `wsd` holds the peak and then falls in a straight line."""
+    schedule: Schedule = "cosine"
+    """After warm-up: `cosine`, `linear`, `constant` or `wsd`. Or your own `file.py:function`."""
     warmup_iters: Natural = 100
-    """Steps over which the rate climbs to its peak."""
+    """Steps over which the rate climbs to its peak. If that is most of the run, a fifth of it."""
     decay_iters: Count | None = None
     """The step at which the decay ends. Null: `max_iters`."""
     decay_fraction: Annotated[float, Field(gt=0, le=1)] = 0.4
-    """The share of the steps after warm-up over which `wsd` falls."""
+    """The share of the steps after warm-up over which `wsd`, having held the peak, falls."""
     min_lr_fraction: Share = 0.1
     """Where the decay ends, as a share of the peak."""
     lr_scale: dict[Literal["embedding", "head", "vector"], NonNegative] = {}
     """Factors on the rate by role: `embedding`, `head`, `vector` (biases and gains)."""
+    class_: Component | None = Field(None, alias="class")
+    """Any `torch.optim.Optimizer`, such as `{path: "torch.optim:SGD"}`, in place of `name`."""
+
+    @property
+    def has_own_schedule(self) -> bool:
+        return self.schedule not in SCHEDULES
 
 
 Device = Annotated[str, Field(pattern=r"^(auto|cpu|mps|cuda(:[0-9]{1,2})?)$")]
@@ -196,6 +221,8 @@ class TrainerConfig(Section):
     """`auto`, `cpu`, `mps`, `cuda` or `cuda:N`."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """The precision of matrix products. Weights and optimiser state stay in float32."""
+    kernels: Literal["auto", "plain"] = "auto"
+    """`auto` swaps in faster kernels for the same maths. `plain` runs model.py as it is written."""
     compile: bool = False
     """Run the model through `torch.compile`."""
     activation_checkpointing: bool = False

@@ -42,6 +42,7 @@ NonNegative = Annotated[float, Field(ge=0)]
 Share = Annotated[float, Field(ge=0, le=1)]
 BelowOne = Annotated[float, Field(ge=0, lt=1)]
 Name = Annotated[str, Field(pattern=r"^[^\x00]+$")]
+CodePath = Annotated[str, Field(pattern=r"^([^\x00]+\.py|\w+(\.\w+)*):\w+$")]
 
 
 class Section(BaseModel):
@@ -68,7 +69,7 @@ class Section(BaseModel):
 class Component(Section):
     """A class of your own."""
 
-    path: Annotated[str, Field(pattern=r"^[^\x00]+\.py:\w+$")]
-    """`file.py:ClassName`."""
+    path: CodePath
+    """`file.py:ClassName`, or `module:ClassName` for one that is installed."""
     args: dict[str, JsonValue] = {}
     """Keyword arguments for its constructor."""

@@ -17,8 +17,8 @@ from mingpt.config import Config
 from mingpt.data.tokenizers import Tokenizer
 from mingpt.errors import RunFailed, UserError
 from mingpt.support.files import replacing
+from mingpt.support.formats import FORMAT_VERSION, upgrade_config
 
-FORMAT_VERSION = 1
 METADATA_KEY = "mingpt"
 
 
@@ -156,7 +156,7 @@ def read(path: Path, for_resuming: bool = False) -> Checkpoint:
         if header.pop("checksum") != _checksum(header, tensors):
             raise damaged("its checksum does not match")
         return Checkpoint(
-            Config.model_validate(header["config"]),
+            Config.model_validate(upgrade_config(header["config"])),
             Tokenizer.from_dict(header["tokenizer"]),
             {n.removeprefix("model/"): t for n, t in tensors.items() if n.startswith("model/")},
             header["step"],

@@ -14,11 +14,10 @@ from filelock import FileLock, Timeout
 
 from mingpt.errors import UserError
 from mingpt.support.files import PARTIAL_SUFFIX, write_text
+from mingpt.support.formats import RUN_CONFIG_HEADER
 from mingpt.support.terminal import command_prefix, note, quote
 
 RUNS = Path("runs")
-# This line tells a run's folder from a project's, whose config.yaml must never be written over.
-CONFIG_HEADER = "# The resolved config of a mingpt run.\n"
 
 
 @dataclass(frozen=True)
@@ -55,12 +54,12 @@ class Run:
 
     def exists(self) -> bool:
         with suppress(OSError, ValueError), self.config_file.open("rb") as file:
-            if CONFIG_HEADER.strip().encode() in file.readline(100):
+            if RUN_CONFIG_HEADER.strip().encode() in file.readline(100):
                 return True
         return os.path.isdir(self.folder) and self.model_file() is not None
 
     def write_config(self, text: str) -> None:
-        write_text(self.config_file, CONFIG_HEADER + text)
+        write_text(self.config_file, RUN_CONFIG_HEADER + text)
 
     def notes(self) -> dict[str, Any]:
         """`status`, and the `tag` by which a sweep or a torchrun launch knows its own run."""

@@ -189,3 +189,41 @@ def test_any_input_gives_a_config_or_our_error(pairs, noise):
     for text, overrides in [(lines, []), (noise, []), ("", [f"{k}={v}" for k, v in pairs])]:
         with suppress(UserError):
             assert isinstance(load(text, *overrides), Config)
+
+
+def test_a_fine_tuning_config_serves_other_data_and_other_models():
+    assert load("extends: gpt2_lora\ndata: {source: my.txt}").sample == Config().sample
+    assert load_config("gpt2_finetune", ["model.init_from=distilgpt2"]).model.block_size == 256
+
+
+@pytest.mark.parametrize(
+    "text, overrides",
+    [
+        ("optimizer: {momentum: 0.5}", []),
+        ("optimizer: {name: lion}", ["optimizer.momentum=0.5"]),
+        ("optimizer: {decay_fraction: 0.2}", []),
+        ("optimizer: {schedule: constant, min_lr_fraction: 0}", []),
+        ("optimizer: {schedule: 'own.py:rate', warmup_iters: 7}", []),
+        ("optimizer: {name: muon, class: {path: 'torch.optim:SGD'}}", []),
+        ("model: {rope_base: 500}", []),
+        ("model: {class: {path: 'a.py:A'}, block_class: {path: 'a.py:B'}}", []),
+    ],
+)
+def test_a_setting_that_would_be_ignored_is_refused(text, overrides):
+    assert "has no effect unless" in complaint(text, *overrides)
+
+
+def test_changing_a_choice_drops_what_was_set_for_it():
+    config = load_config("shakespeare_fast", ["optimizer.name=adamw", "optimizer.schedule=linear"])
+    assert (config.optimizer.name, config.optimizer.schedule) == ("adamw", "linear")
+
+
+def test_a_dict_reads_like_a_file(project):
+    values = {"extends": "tiny.yaml", "data": {"source": Path("a.txt")}, "model.position": "none"}
+    values |= {"optimizer": {"learning_rate": 1e-5}, "sample": {"prompt": "안녕🙂\n", "stop": "no"}}
+    config = load_config(values, ["seed=2"])
+    assert config.data.source == str(project / "a.txt") and config.model.n_embd == 16
+    assert (config.seed, config.optimizer.learning_rate, config.model.position) == (2, 1e-5, "none")
+    assert (config.sample.prompt, config.sample.stop) == ("안녕🙂\n", ["no"])
+    with pytest.raises(UserError, match="config: unknown key 'data.sorce'. Did you mean 'source'"):
+        load_config({"data": {"sorce": "a.txt"}})

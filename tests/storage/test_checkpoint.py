@@ -29,7 +29,7 @@ def test_each_kind_of_damage_is_named(command, content):
     for expected, damaged in {
         "truncated": content[:-100],
         "checksum": flipped,
-        "format version 2": content.replace(b'format\\": 1', b'format\\": 2'),
+        "format version 3": content.replace(b'format\\": 2', b'format\\": 3'),
         "not a safetensors file": b"",
     }.items():
         command("sample", write("x.safetensors", damaged)).refused("x.safetensors", expected)

@@ -1,0 +1,19 @@
+"""The formats of stored files, and the one place where older ones become the current one."""
+
+from typing import Any
+
+FORMAT_VERSION = 2
+# This line tells a run's folder from a project's, whose config.yaml must never be written over.
+RUN_CONFIG_HEADER = "# The resolved config of a mingpt run.\n"
+
+# A stored config spells out every key that its format had. For the keys that came later, these
+# values, in place of the defaults, describe what format 1 did.
+FORMAT_1_SETTINGS: dict[str, Any] = {}
+
+
+def upgrade_config(values: dict[str, Any]) -> dict[str, Any]:
+    """The config of a format 1 checkpoint, with the keys that it lacks."""
+    for key, value in FORMAT_1_SETTINGS.items():
+        section, name = key.split(".")
+        values[section].setdefault(name, value)
+    return values
