@@ -17,3 +17,16 @@ def upgrade_config(values: dict[str, Any]) -> dict[str, Any]:
         section, name = key.split(".")
         values[section].setdefault(name, value)
     return values
+
+
+def upgrade_trainer_state(state: dict[str, Any], batch_size: int) -> dict[str, Any]:
+    """The trainer's state in a format 1 `last`, which counted steps but not examples."""
+    names = {"mean": "exp_avg", "square_mean": "exp_avg_sq", "steps": "step"}
+    moments = {
+        parameter: {names[kind]: tensor for kind, tensor in tensors.items()}
+        for parameter, tensors in state["optimizer"].items()
+    }
+    return state | {
+        "examples_seen": state["step"] * batch_size,
+        "optimizer": {"state": moments, "groups": []},
+    }
