@@ -62,13 +62,28 @@ def main() -> None:
     # Importing torch makes a million objects, none of them garbage. Seldom looking saves 0.3 s.
     gc.set_threshold(100_000)
     try:
-        app(prog_name="mingpt")
+        exit_code = _run()
+    finally:
+        gc.freeze()
+    if exit_code == 0 and "RANK" in os.environ:
+        from mingpt.hardware.process_group import disconnect
+
+        disconnect()
+    sys.exit(exit_code)
+
+
+def _run() -> int | str:
+    """Run the command, and return its exit code."""
+    try:
+        # On Windows, typer would put file names in place of `--prompt "*"` or a quoted glob.
+        app(prog_name="mingpt", windows_expand_args=False)
+    except SystemExit as stop:
+        return stop.code or 0
     except (MingptError, OSError) as error:
         exit_code = getattr(error, "exit_code", 1)
         if "RANK" in os.environ and exit_code != 0:  # the fault may be this rank's alone
             print(printable(f"rank {os.environ['RANK']}: {error}"), file=sys.stderr)
         else:
             note(str(error))
-        sys.exit(exit_code)
-    finally:
-        gc.freeze()
+        return exit_code
+    return 0

@@ -1,16 +1,15 @@
 """The processes of a torchrun launch. With one process, every method here does nothing."""
 
-import atexit
 import os
 import socket
 from contextlib import AbstractContextManager, nullcontext
-from functools import cache
 from typing import Any, TypeVar
 
 import psutil
 import torch
 from torch import Tensor, distributed, nn
-from torch.distributed.rendezvous import rendezvous
+
+from mingpt.hardware.process_group import connect
 
 T = TypeVar("T")
 
@@ -24,13 +23,16 @@ class Ranks:
         self.count = count_ranks()
         self.index = int(os.environ.get("RANK", 0))
         self.is_first = self.index == 0
+        self._device = device
         if self.count > 1:
-            _connect(device)
+            connect(device)
 
     def wrap(self, model: nn.Module) -> nn.Module:
         """The model with its gradients averaged over the ranks, during the backward pass."""
         if self.count == 1:
             return model
+        # A machine that is still tokenising may take longer than the default group would wait.
+        distributed.all_reduce(torch.zeros(1, device="cpu"), group=connect(self._device))
         return nn.parallel.DistributedDataParallel(model)
 
     def averaging(self, wrapped: Any, enabled: bool) -> AbstractContextManager[None]:
@@ -53,21 +55,6 @@ class Ranks:
         box = [value]
         distributed.broadcast_object_list(box, int(holder), device=torch.device("cpu"))
         return box[0]
-
-
-@cache
-def _connect(device: torch.device) -> None:
-    if distributed.is_initialized():
-        return
-    store, rank, count = next(rendezvous("env://"))
-    # torchrun's store outlives a restart, with the dead workers' addresses in it. Only on one
-    # machine do all ranks count the restarts alike.
-    if os.environ.get("LOCAL_WORLD_SIZE") == str(count):
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        store = distributed.PrefixStore(f"attempt {attempt}", store)  # type: ignore[attr-defined]
-    backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
-    distributed.init_process_group(backend, store=store, rank=rank, world_size=count)
-    atexit.register(distributed.destroy_process_group)
 
 
 def launch_id() -> str | None:

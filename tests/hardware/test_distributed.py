@@ -4,6 +4,7 @@ import os
 import socket
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -31,23 +32,48 @@ class Fault(Callback):
             elif fault:
                 os.kill(os.getpid(), getattr(signal, fault))
 """
+# Rank 1 is still preparing its data when the timeout, here cut to 3 s, has passed.
+LATE_RANK = """
+import datetime, time, torch, torch._dynamo
+from mingpt.hardware.ranks import Ranks
+
+ranks = Ranks(torch.device("cpu"))
+torch.distributed.distributed_c10d._set_pg_timeout(datetime.timedelta(seconds=3))
+time.sleep(4 * ranks.index)
+ranks.wrap(torch.nn.Linear(1, 1))
+"""
 # Lines of unequal length, in shares and micro-batches of unequal size.
 SETTINGS = ["trainer.batch_size=7", "trainer.checkpoint_interval=8", "trainer.eval_tokens=100"]
 ON_RANKS = [*SETTINGS, "trainer.micro_batch_size=3", "callbacks=[{path: 'fault.py:Fault'}]"]
 RUN = Run(Path("runs/list/1"))
 
 
-def torchrun(*words, fault="", restarts=0):
-    write("fault.py", FAULT)
+def free_port():
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
-        port = probe.getsockname()[1]
-    launch = f"-m torch.distributed.run --nproc-per-node=2 --max-restarts={restarts}"
-    launch += f" --master-addr=127.0.0.1 --master-port={port} -m mingpt"
+        return probe.getsockname()[1]
+
+
+def agent(options, *words, fault=""):
     loopback = "lo" if sys.platform == "linux" else "lo0"
     environment = os.environ | {"FAULT": fault, "GLOO_SOCKET_IFNAME": loopback}
-    command = [sys.executable, *launch.split(), *words]
-    return subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    command = [sys.executable, "-m", "torch.distributed.run", *options.split(), *words]
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    with subprocess.Popen(command, env=environment, **pipes) as process:
+        try:
+            output = process.communicate(timeout=120)
+        finally:
+            process.terminate()  # unlike SIGKILL, this lets torchrun end its workers
+    return subprocess.CompletedProcess(command, process.returncode, *output)
+
+
+def on_one_machine():
+    return f"--nproc-per-node=2 --master-addr=127.0.0.1 --master-port={free_port()}"
+
+
+def torchrun(*words, fault="", restarts=0):
+    write("fault.py", FAULT)
+    return agent(f"{on_one_machine()} --max-restarts={restarts} -m mingpt", *words, fault=fault)
 
 
 def last_weights(run):
@@ -71,6 +97,28 @@ def test_two_ranks_match_one_process_and_survive_a_killed_worker():
     assert done.returncode == 0 and "Resuming runs/list/2" in done.stderr, done.stderr
     unbroken, restarted = runs_under()
     assert_same_weights(last_weights(restarted), last_weights(unbroken))
+
+
+def test_two_agents_survive_a_killed_worker():
+    # Rank 1 comes back late, so that rank 0 would surely find its dead address in the store.
+    late = "import os, time\nif os.environ['RANK'] == '1' and os.path.isdir('runs'): time.sleep(3)"
+    write("fault.py", FAULT)
+    write("worker.py", f"{late}\nfrom mingpt.cli import main\nmain()")
+    options = (
+        f"--nnodes=2 --max-restarts=1 --rdzv-backend=c10d --rdzv-endpoint=127.0.0.1:{free_port()}"
+    )
+    words = ["--local-addr=127.0.0.1", "worker.py", "train", "list.yaml", *ON_RANKS]
+    with ThreadPoolExecutor() as pool:
+        agents = list(pool.map(lambda _: agent(options, *words, fault="SIGKILL"), range(2)))
+    output = "".join(done.stderr for done in agents)
+    assert [done.returncode for done in agents] == [0, 0], output
+    assert "Resuming runs/list/1" in output
+    assert_like_one_process(RUN)
+
+
+def test_ranks_wait_for_one_that_is_still_preparing_its_data():
+    done = agent(on_one_machine(), write("late.py", LATE_RANK))
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_signal_to_one_rank_saves_and_the_run_resumes_on_one_process():
