@@ -10,6 +10,14 @@ from mingpt.support.files import cache_folder, sha256
 from mingpt.support.terminal import note
 
 TIMEOUT_SECONDS = 5
+# By a part of the error. Its type tells too little: a ValueError may be about a hash or a proxy.
+CAUSES = {
+    "SHA256 hash": "its sha256 differs",
+    "dependencies for SOCKS": "your SOCKS proxy needs `pip install pysocks`",
+    "socksio": "your SOCKS proxy needs `pip install socksio`",
+    "ChunkedEncodingError": "the connection dropped",
+    "RemoteProtocolError": "the connection dropped",
+}
 
 
 @dataclass(frozen=True)
@@ -59,10 +67,9 @@ def fetch(file: PinnedFile) -> Path:
     try:
         pooch.retrieve(file.url, file.sha256, file.name, folder, downloader=downloader)
     except (OSError, ValueError) as error:
-        cause = "its sha256 differs" if isinstance(error, ValueError) else type(error).__name__
         raise UserError(
-            f"Could not download {file.name} ({cause}). Fetch\n  {file.url}\n"
-            f"and save it as\n  {folder / file.name}"
+            f"Could not download {file.name} ({_cause(error)}). Try again, or fetch\n"
+            f"  {file.url}\nand save it as\n  {folder / file.name}"
         ) from error
     return folder / file.name
 
@@ -77,12 +84,18 @@ def model_file(model: str, *names: str) -> Path | None:
 
     from huggingface_hub import hf_hub_download
 
-    for cached_only in (True, False):
-        for name in names:
-            # A mirror reports a missing file just as it does a missing network.
-            with suppress(OSError, ValueError):
-                if cached_only or _is_on_the_hub(model, name):
-                    return Path(hf_hub_download(model, name, local_files_only=cached_only))
+    for name in names:
+        with suppress(OSError, ValueError):
+            return Path(hf_hub_download(model, name, local_files_only=True))
+    for name in names:
+        try:
+            if _is_on_the_hub(model, name):
+                return Path(hf_hub_download(model, name))
+        except Exception as error:  # connection errors are those of the hub's HTTP library
+            raise UserError(
+                f"Could not download {name} of {model} ({_cause(error)}). Try again, or fetch "
+                "the model's files in another way and give their folder in place of its name."
+            ) from error
     return None
 
 
@@ -92,6 +105,16 @@ def _is_on_the_hub(repository: str, name: str) -> bool:
 
     try:
         get_hf_file_metadata(hf_hub_url(repository, name), timeout=constants.HF_HUB_ETAG_TIMEOUT)
-    except Exception:  # connection errors are those of the hub's HTTP library of the day
+    except ImportError:  # a proxy needs a package, so this says nothing about the file
+        raise
+    except Exception:  # a mirror reports a missing file just as it does a missing network
         return False
     return True
+
+
+def _cause(error: Exception) -> str:
+    """A few words. The error's own text is left out, since it may hold a proxy's password."""
+    for sign, cause in CAUSES.items():
+        if sign in repr(error):
+            return cause
+    return getattr(error, "strerror", None) or type(error).__name__
