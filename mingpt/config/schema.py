@@ -129,6 +129,20 @@ class ModelConfig(Section):
         return [self.n_embd, self.kv_heads * self.head_size, self.kv_heads * self.head_size]
 
     @property
+    def fc_width(self) -> int:
+        """The MLP's first layer gives SwiGLU a gate beside each value."""
+        return self.mlp_width * (2 if self.activation == "swiglu" else 1)
+
+    def std_of(self, layer: str) -> float:
+        """The standard deviation of a layer's first weights."""
+        is_output = layer.endswith("c_proj")  # each of these adds to the residual stream
+        if self.output_init == "zero" and (is_output or layer == "lm_head"):
+            return 0.0
+        if self.output_init == "scaled" and is_output:
+            return self.init_std * (2 * self.n_layer) ** -0.5
+        return self.init_std
+
+    @property
     def has_own_code(self) -> bool:
         return bool(self.class_ or self.block_class or self.attention_class)
 
@@ -281,6 +295,18 @@ class Config(Section):
         for section in ("data", "model", "optimizer", "trainer", "sample"):
             values |= {f"{section}.{key}": value for key, value in values.pop(section).items()}
         return values
+
+    def describing(self, model: object, dataset: object = None) -> "Config":
+        """For a model that was built by hand: a copy whose `model` section is that model's."""
+        own = getattr(model, "config", None)
+        if self.model.model_fields_set and not isinstance(own, ModelConfig):
+            return self
+        if isinstance(own, ModelConfig):
+            return self if self.model.class_ else self.model_copy(update={"model": own})
+        known = {
+            k: getattr(dataset, k) for k in ("block_size", "vocab_size") if hasattr(dataset, k)
+        }
+        return self.with_values("model", **known) if known else self
 
     def with_values(self, section: str, **values: Any) -> "Config":
         """A copy in which one section has other values, which are taken as valid."""

@@ -1,0 +1,37 @@
+"""Where tokens stand, and how far apart. In each function, `x` is any tensor of [B, T, ...]."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from mingpt.layers.kv_cache import KVCache
+
+
+def positions(x: Tensor, cache: KVCache | None, limit: float = math.inf) -> Tensor:
+    """[B, T]: the position of each token, after those in the cache. B is 1 if all rows agree."""
+    T = x.shape[1]
+    if (S := T + (cache.longest if cache else 0)) > limit:
+        raise ValueError(f"{S} positions do not fit a block_size of {limit}")
+    return cache.positions(T, x.device) if cache else torch.arange(T, device=x.device)[None]
+
+
+def distances(x: Tensor, cache: KVCache | None) -> Tensor:
+    """[B, 1, T, S]: how far each key lies before each query. A later key has a negative one."""
+    S = x.shape[1] + (cache.longest if cache else 0)
+    return positions(x, cache)[:, None, :, None] - torch.arange(S, device=x.device)
+
+
+def key_mask(x: Tensor, cache: KVCache | None, window: int | None) -> Tensor | float:
+    """-inf for the keys that a query must not see although the causal mask lets it, or else 0.
+
+    These are the keys before a sliding `window`, and those past the end of a short row in a cache.
+    """
+    if not window and not (cache and cache.is_ragged):
+        return 0.0
+
+    def compute() -> Tensor:
+        distance = distances(x, cache)
+        return torch.where((distance < 0) | (distance >= (window or math.inf)), -math.inf, 0.0)
+
+    return cache.shared(("mask", x.shape[1], window), compute) if cache else compute()

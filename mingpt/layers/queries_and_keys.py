@@ -1,0 +1,35 @@
+"""What later architectures do to queries and keys: QK-norm, RoPE and grouped-query attention."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from mingpt.config import ModelConfig
+from mingpt.layers.kv_cache import KVCache
+from mingpt.layers.norms import make_norm
+from mingpt.layers.rope import RoPE
+
+
+def query_key_parts(config: ModelConfig) -> tuple[nn.Module | None, ...]:
+    """An attention layer's `q_norm`, `k_norm` and `rope`. Each is None if it is not used."""
+    norms = [make_norm(config, config.head_size) if config.qk_norm else None for _ in "qk"]
+    return *norms, RoPE(config) if config.position == "rope" else None
+
+
+def normalise_and_rotate(
+    attention: Any, q: Tensor, k: Tensor, cache: KVCache | None
+) -> tuple[Tensor, Tensor]:
+    """Apply those parts to q and k, each [B, H, T, D]."""
+    if attention.q_norm is not None:  # it keeps the scores from growing as the weights do
+        q, k = attention.q_norm(q), attention.k_norm(k)
+    if attention.rope is not None:
+        q, k = attention.rope(q, k, cache)
+    return q, k
+
+
+def repeat_shared_heads(k: Tensor, v: Tensor, heads: int) -> tuple[Tensor, Tensor]:
+    """In grouped-query attention, several query heads share one key head and one value head."""
+    group = heads // k.shape[1]
+    if group == 1:
+        return k, v
+    return k.repeat_interleave(group, dim=1), v.repeat_interleave(group, dim=1)
