@@ -1,50 +1,70 @@
-"""The user's own classes, which only a config file can name."""
+"""The user's own classes and functions, which only a config can name."""
 
-import importlib.util
 import inspect
-import sys
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from mingpt.config import Component
+from mingpt.config.schema import Config
+from mingpt.config.section import Component
+from mingpt.config.source_files import Source
 from mingpt.errors import UserError, did_you_mean
-from mingpt.support.files import digest, sha256
+
+MODEL_KEYS = ("class_", "block_class", "attention_class")
 
 
-def load_class(component: Component) -> Any:
-    file, _, name = component.path.rpartition(":")
-    path = Path(file).resolve()
-    if not path.is_file():
-        raise UserError(f"There is no file {file}, where the config expects the class {name}.")
-    module_name = f"{path.stem}_{digest(str(path), sha256(path))}".replace(".", "_")
-    if module_name not in sys.modules:
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))  # so that it can import the files beside it
-        spec = importlib.util.spec_from_file_location(module_name, path)
-        assert spec and spec.loader
-        sys.modules[module_name] = importlib.util.module_from_spec(spec)
-        try:
-            spec.loader.exec_module(sys.modules[module_name])
-        except BaseException:
-            del sys.modules[module_name]
-            raise
-    members = vars(sys.modules[module_name])
-    if not callable(members.get(name)):
-        raise UserError(f"{file} has no class {name}.{did_you_mean(name, members)}")
-    return members[name]
+def source_of(path: str) -> Source | None:
+    """The files behind 'file.py:Name', or None for 'module:Name'."""
+    file, _, name = path.rpartition(":")
+    if not file.endswith(".py"):
+        return None
+    if not Path(file).is_file():
+        raise UserError(f"There is no file {file}, where the config expects {name}.")
+    return Source.read(Path(file).resolve())
+
+
+def load(path: str) -> Any:
+    place, _, name = path.rpartition(":")
+    try:
+        module = source.run() if (source := source_of(path)) else import_module(place)
+    except ModuleNotFoundError as error:
+        raise UserError(f"{path}: {error}. Install it, or check the spelling.") from error
+    if not callable(getattr(module, name, None)):
+        raise UserError(f"{place} has no '{name}'.{did_you_mean(name, vars(module))}")
+    return getattr(module, name)
 
 
 def takes(component: Component, parameter: str) -> bool:
-    return parameter in inspect.signature(load_class(component)).parameters
+    return parameter in inspect.signature(load(component.path)).parameters
 
 
-def construct(component: Component, **offered: Any) -> Any:
+def construct(component: Component, *first: Any, must_be: type = object, **offered: Any) -> Any:
     """Call the class with its `args`, and with those of `offered` that its constructor names."""
-    cls = load_class(component)
-    arguments = {name: value for name, value in offered.items() if takes(component, name)}
+    cls = load(component.path)
+    signature = inspect.signature(cls)
+    arguments = {name: value for name, value in offered.items() if name in signature.parameters}
     arguments |= component.args
     try:
-        inspect.signature(cls).bind(**arguments)
+        signature.bind(*first, **arguments)
     except TypeError as error:
         raise UserError(f"{component.path}: {error}. Check its `args` in the config.") from error
-    return cls(**arguments)
+    instance = cls(*first, **arguments)
+    if not isinstance(instance, must_be):
+        raise UserError(f"{component.path} must be a subclass of {must_be.__name__}.")
+    return instance
+
+
+def map_paths(config: Config, change: Callable[[str], str]) -> Config:
+    """A copy in which each path of code, wherever it stands, has gone through `change`."""
+
+    def changed(component: Component) -> Component:
+        return component.model_copy(update={"path": change(component.path)})
+
+    keys = [("data", "dataset"), ("optimizer", "class_"), *(("model", key) for key in MODEL_KEYS)]
+    for section, key in keys:
+        if component := getattr(getattr(config, section), key):
+            config = config.with_values(section, **{key: changed(component)})
+    if config.optimizer.has_own_schedule:
+        config = config.with_values("optimizer", schedule=change(config.optimizer.schedule))
+    return config.model_copy(update={"callbacks": list(map(changed, config.callbacks))})
