@@ -11,6 +11,11 @@ import torch
 from mingpt.errors import UserError
 from mingpt.support.terminal import scaled
 
+TRAINING_ADVICE = (
+    "Lower trainer.micro_batch_size: the batch then runs in parts, to the same result. If it is 1 "
+    "already, choose a smaller model or fine-tune with model.lora."
+)
+
 
 def total_memory(device: torch.device) -> int:
     if device.type == "cuda":

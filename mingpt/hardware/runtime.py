@@ -1,9 +1,11 @@
 """A device and a precision, and what computing on them takes."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mingpt.hardware.devices import card_name, peak_flops
 
@@ -34,7 +36,7 @@ class Runtime:
         """A CPU scores in float32, so that a run's figures are those of `mingpt eval`."""
         return Runtime(self.device) if self.device.type == "cpu" else self
 
-    def put(self, tensor: Tensor) -> Tensor:
+    def to_device(self, tensor: Tensor) -> Tensor:
         """From pinned memory the copy is only queued, so the host runs on, ahead of the GPU."""
         if self.device.type == "cuda":
             return tensor.contiguous().pin_memory().to(self.device, non_blocking=True)
@@ -42,8 +44,26 @@ class Runtime:
 
     def seed(self, seed: int) -> None:
         torch.default_generator.manual_seed(seed)
-        if self.device.type != "cpu":
-            torch.get_device_module(self.device).manual_seed(seed)
+        if self.device.type == "cuda":
+            with torch.cuda.device(self.device):  # it need not be the current one
+                torch.cuda.manual_seed(seed)
+        elif self.device.type == "mps":
+            torch.mps.manual_seed(seed)
 
     def synchronize(self) -> None:
-        torch.get_device_module(self.device).synchronize()
+        if self.device.type != "cpu":
+            torch.accelerator.synchronize(self.device)
+
+
+@contextmanager
+def evaluating(model: nn.Module) -> Iterator[None]:
+    """No dropout and no gradients, and afterwards the model is as it was."""
+    was_training = model.training
+    try:
+        if was_training:
+            model.eval()
+        with torch.no_grad():
+            yield
+    finally:
+        if was_training:
+            model.train()

@@ -1,14 +1,10 @@
 """Low-rank adapters, put around a model's linear layers from outside."""
 
-from dataclasses import replace
-
 import torch
 from torch import Tensor, nn
 
 from mingpt.config import LoraConfig
 from mingpt.errors import UserError
-from mingpt.hardware.kernels import Linear
-from mingpt.storage.checkpoint import Checkpoint
 
 
 class LoRALinear(nn.Module):
@@ -18,8 +14,8 @@ class LoRALinear(nn.Module):
         super().__init__()
         self.base = base
         self.scale = config.alpha / config.rank
-        self.lora_a = Linear(base.in_features, config.rank, bias=False)
-        self.lora_b = Linear(config.rank, base.out_features, bias=False)
+        self.lora_a = nn.Linear(base.in_features, config.rank, bias=False)
+        self.lora_b = nn.Linear(config.rank, base.out_features, bias=False)
         nn.init.normal_(self.lora_a.weight, std=base.in_features**-0.5)
         nn.init.zeros_(self.lora_b.weight)
 
@@ -41,17 +37,13 @@ def add_adapters(model: nn.Module, config: LoraConfig) -> None:
 
 
 @torch.no_grad()
-def merged(checkpoint: Checkpoint) -> Checkpoint:
-    """The checkpoint of a plain model that computes the same: each W becomes W + scale · B A."""
-    config = checkpoint.config.model.lora
-    if config is None:
-        return checkpoint
-    weights = dict(checkpoint.weights)
+def merged(weights: dict[str, Tensor], config: LoraConfig) -> dict[str, Tensor]:
+    """The weights of a plain model that computes the same: each W becomes W + scale · B A."""
+    weights = dict(weights)
     for layer in [n.removesuffix(".lora_a.weight") for n in weights if n.endswith("lora_a.weight")]:
         a, b = weights.pop(f"{layer}.lora_a.weight"), weights.pop(f"{layer}.lora_b.weight")
         base = weights.pop(f"{layer}.base.weight")
         weights[f"{layer}.weight"] = base.addmm(b, a, alpha=config.alpha / config.rank)
         if f"{layer}.base.bias" in weights:
             weights[f"{layer}.bias"] = weights.pop(f"{layer}.base.bias")
-    plain = checkpoint.config.with_values("model", lora=None)
-    return replace(checkpoint, config=plain, weights=weights)
+    return weights

@@ -13,7 +13,8 @@ from torch.testing import assert_close
 
 import mingpt
 from mingpt.storage import checkpoint
-from mingpt.storage.runs import Run, runs_under
+from mingpt.storage.catalogue import runs_under
+from mingpt.storage.runs import Run
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="needs signals")]
 FAULT = """
