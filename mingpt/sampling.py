@@ -1,23 +1,121 @@
-"""From ids to more ids: the filters, the draw, and the window that moves on past the context."""
+"""Generating text: the model predicts the next token, one is drawn, and that is fed back in."""
 
-import inspect
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import nn
 
 from mingpt.config import SampleConfig
 from mingpt.errors import RunFailed
-from mingpt.model import KVCache
+from mingpt.layers.kv_cache import KVCache, supports_cache
 
 Floats = NDArray[np.floating[Any]]
 
 
-def penalised(logits: Floats, options: SampleConfig, history: Sequence[int]) -> Floats:
+@torch.inference_mode()
+def generate(
+    model: nn.Module, prompt: list[int], block_size: int, sampler: "Sampler"
+) -> Iterator[int]:
+    """Yield the tokens that continue `prompt`, up to `max_new_tokens` of them."""
+    options = sampler.options
+    ids = list(prompt)
+    context = ids[-block_size:]  # the model reads at most `block_size` tokens
+    logits, cache = prefill(model, [context], block_size, options)  # [1, V]
+    for _ in range(options.max_new_tokens):
+        token = sampler.draw(logits[0], ids)
+        yield token
+        ids.append(token)
+        context.append(token)
+        if cache is not None and len(context) <= block_size:
+            logits = decode(model, [token], cache)
+        else:
+            context = slide(context, block_size, options)
+            logits, cache = prefill(model, [context], block_size, options)
+
+
+def prefill(
+    model: nn.Module, contexts: list[list[int]], block_size: int, options: SampleConfig
+) -> tuple[Floats, KVCache | None]:
+    """Read whole contexts. Return the logits of each one's next token, [B, V], and a cache.
+
+    The cache holds every layer's keys and values, which are all that later tokens need of these.
+    """
+    device = next(model.parameters()).device
+    lengths = [len(context) for context in contexts]
+    # Short contexts are padded on the right, where the causal mask hides the padding.
+    ids = torch.tensor([c + [0] * (max(lengths) - len(c)) for c in contexts], device=device)
+    last = torch.tensor(lengths, device=device) - 1
+    if not (options.cache and supports_cache(model)):
+        return model(ids, None)[0][range(len(ids)), last].float().cpu().numpy(), None
+    cache = KVCache(len(ids), capacity=min(block_size, max(lengths) + options.max_new_tokens))
+    logits, _ = model(ids, cache=cache, logits_at=last)  # [B, 1, V]
+    cache.set_lengths(lengths)
+    return logits[:, 0].float().cpu().numpy(), cache
+
+
+def decode(model: nn.Module, tokens: list[int], cache: KVCache) -> Floats:
+    """Read one more token in each row. Return the logits of the token after it, [B, V]."""
+    ids = torch.tensor(tokens, device=next(model.parameters()).device)[:, None]  # [B, 1]
+    logits, _ = model(ids, cache=cache)
+    cache.advance(1)
+    return logits[:, 0].float().cpu().numpy()
+
+
+def slide(context: list[int], block_size: int, options: SampleConfig) -> list[int]:
+    """Drop the start of a context that is too long.
+
+    That moves every token to a new position and so voids the cache. Dropping many tokens at once
+    makes it rare.
+    """
+    stride = min(options.context_stride or max(1, block_size // 2), block_size)
+    return context[stride:] if len(context) > block_size else context
+
+
+@dataclass
+class Sampler:
+    """Draws the tokens of one text, with random numbers of its own."""
+
+    options: SampleConfig
+    generator: np.random.Generator
+    vocab_size: int  # the tokenizer's. A model may have more logits than that.
+
+    def draw(self, logits: Floats, history: Sequence[int]) -> int:
+        probabilities = next_token_probabilities(logits[: self.vocab_size], self.options, history)
+        candidates = np.flatnonzero(probabilities > 0)  # after the filters, often few
+        cumulative = probabilities[candidates].cumsum()
+        place = cumulative.searchsorted(self.generator.random() * cumulative[-1], "right")
+        return int(candidates[place])
+
+
+def next_token_probabilities(
+    logits: Floats, options: SampleConfig, history: Sequence[int] = ()
+) -> Floats:
+    """[V] logits through the repetition penalty, temperature, top-k, top-p and min-p, in turn."""
+    logits = apply_repetition_penalty(logits, options, history)
+    best = logits.argmax()
+    if not np.isfinite(logits[best]):
+        raise RunFailed("The model's logits are not finite, so no token can be drawn.")
+    if options.temperature == 0 or options.top_k == 1:
+        return (np.arange(len(logits)) == best).astype(np.float64)
+
+    with np.errstate(over="ignore"):  # a softmax, not yet divided by its sum
+        weights = np.exp((logits - logits[best]) / options.temperature)  # the likeliest has 1
+    if options.top_k and options.top_k < len(weights):  # keep the k likeliest tokens
+        weights *= logits >= np.partition(logits, -options.top_k)[-options.top_k]
+    if options.top_p < 1:  # keep the likeliest tokens that together have probability p
+        weights *= weights >= _top_p_threshold(weights, options.top_p)
+    if options.min_p:  # keep the tokens that are at least p times as likely as the likeliest
+        weights *= weights >= options.min_p
+    return weights / weights.sum()
+
+
+def apply_repetition_penalty(
+    logits: Floats, options: SampleConfig, history: Sequence[int]
+) -> Floats:
     """A copy of [V] logits in which the tokens of `history` are less likely."""
     logits = logits.astype(np.float64)
     if (penalty := options.repetition_penalty) != 1:
@@ -26,110 +124,9 @@ def penalised(logits: Floats, options: SampleConfig, history: Sequence[int]) -> 
     return logits
 
 
-def next_token_probabilities(
-    logits: Floats, options: SampleConfig, history: Sequence[int] = ()
-) -> Floats:
-    """[V] logits through the repetition penalty, temperature, top-k, top-p and min-p, in turn."""
-    logits = penalised(logits, options, history)
-    best = logits.argmax()
-    if not np.isfinite(logits[best]):
-        raise RunFailed("The model's logits are not finite, so no token can be drawn.")
-    if options.temperature == 0 or options.top_k == 1:
-        return (np.arange(len(logits)) == best).astype(np.float64)
-
-    with np.errstate(over="ignore"):
-        weights = np.exp((logits - logits[best]) / options.temperature)  # the likeliest has 1
-    if options.top_k and options.top_k < len(weights):
-        weights *= logits >= np.partition(logits, -options.top_k)[-options.top_k]
-    if options.top_p < 1:
-        total = weights.sum()
-        # Together, the tokens below this floor hold less than top-p drops, so they need no sorting.
-        floor = min(1.0, (1 - options.top_p) * total / len(weights))
-        ranked = np.sort(weights[weights >= floor])[::-1]
-        last = min(int(ranked.cumsum().searchsorted(options.top_p * total)), len(ranked) - 1)
-        weights *= weights >= ranked[last]
-    if options.min_p:
-        weights *= weights >= options.min_p
-    return weights / weights.sum()
-
-
-@dataclass
-class Row:
-    """One text being written. It owns its window and its draws, so its batch cannot affect it."""
-
-    ids: list[int]
-    generator: np.random.Generator = field(default_factory=np.random.default_rng)
-    start: int = 0  # where the window begins
-    is_done: bool = False
-
-    def draw(self, logits: Floats, options: SampleConfig) -> int:
-        chances = next_token_probabilities(logits, options, self.ids)
-        candidates = np.flatnonzero(chances > 0)  # after the filters, often few
-        cumulative = chances[candidates].cumsum()
-        place = cumulative.searchsorted(self.generator.random() * cumulative[-1], "right")
-        return int(candidates[place])
-
-
-def takes_cache(model: nn.Module) -> bool:
-    """A user's own module need only have `forward(x, y=None)`."""
-    return {"cache", "logits_at"} <= inspect.signature(model.forward).parameters.keys()
-
-
-class Decoder:
-    """The next token's logits for a batch of rows, which grow by one token between calls."""
-
-    def __init__(
-        self, model: nn.Module, rows: list[Row], block_size: int, options: SampleConfig
-    ) -> None:
-        self.model, self.rows, self.block_size = model, rows, block_size
-        self.device = next(model.parameters()).device
-        self.stride = min(options.context_stride or max(1, block_size // 2), block_size)
-        self.capacity = min(block_size, max(len(row.ids) for row in rows) + options.max_new_tokens)
-        self.is_gpt_like = takes_cache(model)
-        self.uses_cache = options.cache and self.is_gpt_like
-        self.cache: KVCache | None = None
-        for row in rows:
-            row.start = max(0, len(row.ids) - block_size)
-
-    @torch.inference_mode()
-    def drop_finished_rows(self) -> None:
-        live = [place for place, row in enumerate(self.rows) if not row.is_done]
-        if len(live) < len(self.rows):
-            self.rows = [self.rows[place] for place in live]
-            if self.cache:
-                self.cache.keep_rows(live)
-
-    @torch.inference_mode()
-    def next_logits(self) -> Floats:
-        """[rows, V]. A full window moves on by a stride, and is then encoded afresh."""
-        rows = self.rows
-        moved = [i for i, row in enumerate(rows) if len(row.ids) - row.start > self.block_size]
-        for place in moved:
-            rows[place].start += self.stride
-        if self.cache is None or len(moved) == len(rows):
-            logits, self.cache = self._encode(rows)
-        else:
-            for place in moved:
-                self.cache.lengths[place] = 0  # makes room: this row's result is replaced below
-            newest = torch.tensor([row.ids[-1:] for row in rows], device=self.device)
-            logits = self.model(newest, cache=self.cache)[0][:, 0]
-            if moved:
-                logits[moved], fresh = self._encode([rows[place] for place in moved])
-                assert fresh
-                self.cache.replace_rows(moved, fresh)
-        return logits.float().cpu().numpy()
-
-    def _encode(self, rows: list[Row]) -> tuple[Tensor, KVCache | None]:
-        """Whole windows, padded on the right, where the causal mask hides the padding."""
-        windows = [row.ids[row.start :] for row in rows]
-        lengths = [len(window) for window in windows]
-        padded = [window + [0] * (max(lengths) - len(window)) for window in windows]
-        ids = torch.tensor(padded, device=self.device)
-        last = torch.tensor(lengths, device=self.device) - 1
-        if not self.is_gpt_like:
-            return self.model(ids, None)[0][range(len(rows)), last], None
-        cache = KVCache(len(rows), self.capacity) if self.uses_cache else None
-        logits = self.model(ids, cache=cache, logits_at=last)[0][:, 0]
-        if cache:
-            cache.lengths = lengths
-        return logits, cache
+def _top_p_threshold(weights: Floats, top_p: float) -> float:
+    total = weights.sum()
+    # The tokens below this floor hold less than 1 - p together, so they need no sorting.
+    floor = min(1.0, (1 - top_p) * total / len(weights))
+    ranked = np.sort(weights[weights >= floor])[::-1]
+    return ranked[min(int(ranked.cumsum().searchsorted(top_p * total)), len(ranked) - 1)]

@@ -129,27 +129,6 @@ def test_ids_beyond_the_tokenizer_are_never_sampled():
     assert max(random_lm(vocab_size=64).sample(temperature=100, seed=0)[0].ids) < 20
 
 
-@pytest.mark.parametrize("precision", ["float32", "float16", "bfloat16", "int8"])
-@pytest.mark.parametrize("width", [36, 100, 384])  # the int8 kernel crashes on the first two
-@torch.no_grad()
-def test_packed_layers_compute_the_plain_ones(precision, width):
-    lm = random_lm(precision=precision, n_layer=1, n_embd=width)
-    for layer in (lm.model.h[0].mlp.c_fc, lm.model.h[0].mlp.c_proj, lm.model.lm_head):
-        for rows in (1, 3, 50):
-            x = torch.randn(rows * layer.in_features + 1)[1:].view(1, rows, -1)  # misaligned
-            with lm.packed.refresh():
-                packed = layer(x)
-            limit = 1e-5 if precision == "float32" else 0.02
-            assert (packed - layer(x)).norm() < limit * packed.norm()
-
-
-def test_packed_layers_follow_edited_weights():
-    lm = random_lm(precision="float16")
-    before = lm.generate(temperature=0)
-    lm.model.h[0].mlp.c_proj.weight.data.neg_()
-    assert lm.generate(temperature=0) != before
-
-
 def test_the_sample_command(command, trained):
     write("prompt.txt", "\ufeffthe\r\n")
     words = [

@@ -2,7 +2,6 @@
 
 import sys
 from contextlib import suppress
-from dataclasses import asdict
 from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -73,18 +72,29 @@ def sample(
 
 
 def _write(lm: "LanguageModel", prompts: list[str], options: dict[str, Any], as_json: bool) -> None:
+    from mingpt.inference.detokenizer import Sample
+
     data_format = lm.config.data.format
-    is_single = len(prompts) == lm.options(**options).num_samples == 1
+    settings = lm.options(**options)
+    is_single = len(prompts) == settings.num_samples == 1
     if is_single and data_format != "lines" and sys.stdout.isatty() and not as_json:
+        samples = [Sample(prompts[0])]
         lm.prompt_ids(prompts[0])  # refuse unknown characters before anything is shown
-        print(printable(prompts[0] if data_format == "text" else ""), end="", flush=True)
-        for piece in lm.stream(prompts[0], **options):
+        print(printable(lm.show(samples[0])), end="", flush=True)
+        for piece in lm.write(samples, settings):
             print(printable(piece), end="", flush=True)
         print()
-        return
-    samples = lm.sample(prompts, **options)
-    separator = "\n" if data_format == "lines" else "\n\n---\n\n"
-    report([asdict(s) for s in samples], separator.join(map(lm.show, samples)), as_json)
+    else:
+        samples = lm.sample(prompts, **options)
+        separator = "\n" if data_format == "lines" else "\n\n---\n\n"
+        results = [{"prompt": s.prompt, "text": s.text, "ids": s.ids} for s in samples]
+        report(results, separator.join(map(lm.show, samples)), as_json)
+    # Running text has no end of its own, so there the limit is the usual way to stop.
+    if data_format != "text" and (cut := sum(sample.is_cut for sample in samples)):
+        note(
+            f"{cut} of {len(samples)} were cut at the limit of {settings.max_new_tokens} tokens. "
+            "--max-new-tokens raises it."
+        )
     if (new := lm.count_new(samples)) is not None:
         note(f"{new} of {len(samples)} are new: the data does not hold them.")
 

@@ -2,25 +2,23 @@
 
 import os
 import re
-from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
-import torch
-from torch import nn
-from torch.overrides import TorchFunctionMode
-
-from mingpt.config import ModelConfig, load_config, usercode
+from mingpt.config import Config, load_config
 from mingpt.config.presets import HUB_ALIASES
 from mingpt.errors import UserError, did_you_mean
 from mingpt.hardware import devices, memory
 from mingpt.hub.importing import import_gpt2
 from mingpt.inference.language_model import LanguageModel
+from mingpt.inference.network import build_model
 from mingpt.layers import lora
-from mingpt.model import GPT
-from mingpt.storage import checkpoint, runs
+from mingpt.storage import catalogue, checkpoint
 from mingpt.storage.checkpoint import Checkpoint
+from mingpt.storage.code_copies import with_trusted_code
+from mingpt.storage.runs import Run
+from mingpt.support.randomness import generators_preserved
+from mingpt.support.terminal import note
 
 ModelName = str | os.PathLike[str] | None
 
@@ -28,21 +26,22 @@ ModelName = str | os.PathLike[str] | None
 def locate(model: ModelName) -> Path | str:
     """One of our checkpoint files as a Path, or a Hugging Face id or folder as a str."""
     name = None if model is None else os.path.expanduser(model)
-    if name is not None and os.path.isfile(name):
+    is_config = name is not None and name.endswith((".yaml", ".yml")) and os.path.isfile(name)
+    if name is not None and os.path.isfile(name) and not is_config:
         return Path(name)
     if name is not None and os.path.isfile(os.path.join(name, "config.json")):
         return os.path.abspath(name)
-    if name in HUB_ALIASES and not runs.runs_under(Path(name)):
+    if name in HUB_ALIASES and not catalogue.runs_under(Path(name)):
         return HUB_ALIASES[name]
-    if name is None or os.path.isdir(name):
-        file = runs.find_run(name, with_model=True).model_file()
+    if name is None or os.path.isdir(name) or is_config:
+        file = catalogue.find_run(name, with_model=True).model_file()
         assert file
         return file
     owner = name.partition("/")[0]
-    is_local = owner == runs.RUNS.name or os.path.isdir(owner) or name.endswith(".safetensors")
+    is_local = owner == catalogue.RUNS.name or os.path.isdir(owner) or name.endswith(".safetensors")
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not is_local:
         return name
-    folders = [path for run in runs.runs_under() for path in (run.folder.parent, run.folder)]
+    folders = [path for run in catalogue.runs_under() for path in (run.folder.parent, run.folder)]
     hint = did_you_mean(name, [*HUB_ALIASES, *map(Path.as_posix, folders)])
     hint = hint or (" Text to continue goes in --prompt." if " " in name or ":" in name else "")
     raise UserError(
@@ -52,38 +51,36 @@ def locate(model: ModelName) -> Path | str:
 
 
 def read_model(model: ModelName) -> Checkpoint:
-    """Any MODEL's weights, config and tokenizer, with adapters merged."""
+    """Any MODEL's weights, config and tokenizer, with adapters merged. It names what it reads."""
     place = locate(model)
-    return lora.merged(checkpoint.read(place)) if isinstance(place, Path) else import_gpt2(place)
+    if not isinstance(place, Path):
+        imported = import_gpt2(place)
+        note(f"Opened {place}")
+        return imported
+    saved = checkpoint.read(place)
+    loss = "" if saved.val_loss is None else f", val_loss {saved.val_loss:.4f}"
+    note(f"Opened {place}: step {saved.step}{loss}")
+    config = _with_later_changes(saved.config, Run(place.parent))
+    if adapters := config.model.lora:
+        saved = replace(saved, weights=lora.merged(saved.weights, adapters))
+        config = config.with_values("model", lora=None)
+    return replace(saved, config=config)
 
 
-class _SkipInitialisation(TorchFunctionMode):
-    """Inside this, `nn.init` draws no random numbers: for weights that are about to be loaded."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_init = getattr(func, "__module__", "") == "torch.nn.init"
-        return kwargs["tensor"] if is_init else func(*args, **kwargs or {})
-
-
-def size_of(config: ModelConfig) -> int:
-    """The number of a GPT's parameters, without making room for them."""
-    with torch.device("meta"), _SkipInitialisation():
-        return devices.count_parameters(GPT(config))
-
-
-def build_model(config: ModelConfig, initialise: bool = True) -> nn.Module:
-    if config.class_:
-        model = usercode.construct(config.class_, config=config)
-        if not isinstance(model, nn.Module):
-            raise UserError(f"{config.class_.path} must be a torch.nn.Module.")
-        return model
-    size = size_of(config)
-    what = f"A model of {size:,} parameters"
-    memory.require_memory(4 * size, torch.device("cpu"), what, "Choose a smaller one.")
-    with nullcontext() if initialise else _SkipInitialisation():
-        return GPT(config)
+def _with_later_changes(config: Config, run: Run) -> Config:
+    """Where the data lies and how to sample can change in a run after its checkpoint was saved."""
+    values = config.model_dump(mode="json")
+    try:
+        changes = [c for c in run.changes() if c["key"].startswith(("sample.", "data."))]
+        for change in changes:
+            section, name = change["key"].split(".")
+            values[section][name] = change["new"]
+        return Config.model_validate(values) if changes else config
+    except (ValueError, LookupError, TypeError, AttributeError) as error:
+        raise UserError(f"The list of changes in {run}/run.json is damaged.") from error
 
 
+@generators_preserved()
 def load(
     model: ModelName = None,
     device: str = "cpu",
@@ -95,19 +92,16 @@ def load(
     A checkpoint never runs code, so a model of your own class needs the `config` that names it.
     """
     target = devices.choose_device(str(device))
-    saved = read_model(model)
-    if own_class := saved.config.model.class_:
-        trusted = load_config(config).model.class_ if config else None
-        if trusted is None:
-            raise UserError(
-                f"This model is a {own_class.path.rpartition(':')[2]}, and a checkpoint never runs "
-                "code. Name the config that defines it: --config RUN/config.yaml"
-            )
-        saved = replace(saved, config=saved.config.with_values("model", class_=trusted))
-    network = build_model(saved.config.model, initialise=False)
+    place = locate(model)
+    saved = read_model(place)
+    trusted = load_config(config) if config else None
+    settings = with_trusted_code(saved.config, trusted, Path(place).parent)
+    network = build_model(settings.model, initialise=False)
     checkpoint.load_weights(network, saved.weights)
     with memory.explaining_out_of_memory("Try --device cpu."):
         network.to(target).eval()
-    return LanguageModel(
-        network, saved.tokenizer, saved.config, precision, saved.known_items, saved.data_fingerprint
+    lm = LanguageModel(
+        network, saved.tokenizer, settings, precision, saved.known_items, saved.data_fingerprint
     )
+    lm.lacks_own_optimizer = (settings.optimizer != saved.config.optimizer) and not trusted
+    return lm
