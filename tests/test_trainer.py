@@ -7,11 +7,11 @@ from torch import nn
 from torch.testing import assert_close
 from torch.utils.data import TensorDataset
 
-from mingpt.callbacks import EarlyStopping, Evaluation
+from mingpt.callbacks import EarlyStopping, Validation
 from mingpt.data import BOUNDARY, CharDataset, CharTokenizer
 from mingpt.errors import Diverged, UserError
+from mingpt.evaluation import score
 from mingpt.hardware.runtime import Runtime
-from mingpt.scoring import score
 from mingpt.trainer import Callback, Trainer
 
 LETTERS = CharTokenizer("acehiloprst", has_boundary=True)
@@ -94,7 +94,7 @@ def test_events_come_in_order_and_a_callback_can_stop_the_run():
         def on_finish(self, trainer):
             events.append(f"finish with {sorted(trainer.metrics)[:4]}")
 
-    Trainer(random_gpt(), TEXT, settings(grad_norm_clip=0.25), [Spy(), Evaluation()], TEXT).run()
+    Trainer(random_gpt(), TEXT, settings(grad_norm_clip=0.25), [Spy(), Validation()], TEXT).run()
     assert events == [
         *("start", "eval 0", "clipped to 0.25", "step 1", "clipped to 0.25", "step 2", "eval 2"),
         "finish with ['grad_norm', 'lr', 'tokens_per_second', 'train_loss']",
@@ -107,7 +107,7 @@ def test_a_stop_while_recording_still_ends_with_an_evaluation():
             if trainer.step == 2:
                 trainer.stop()
 
-    trainer = Trainer(random_gpt(), TEXT, settings(), [Evaluation(), Late()], TEXT).run()
+    trainer = Trainer(random_gpt(), TEXT, settings(), [Validation(), Late()], TEXT).run()
     assert trainer.step == 3 and "val_loss" in trainer.metrics
 
 
@@ -130,10 +130,12 @@ def test_train_loss_is_the_mean_since_the_last_point():
 def test_early_stopping_counts_evaluations_without_a_better_loss():
     class Scripted(Callback):
         def on_measure(self, trainer):
-            trainer.end_evaluation(val_loss=[5, 4, 4.5, 3, 3, 3.5, 1][trainer.step])
+            trainer.log(val_loss=[5, 4, 4.5, 3, 3, 3.5, 1][trainer.step])
+            trainer.emit("on_eval_end")
+            trainer.stopping.agree()
 
     trainer = Trainer(random_gpt(), TEXT, settings(patience=2), [Scripted(), EarlyStopping()]).run()
-    assert trainer.step == 5 and "not improved" in trainer.stop_reason
+    assert trainer.step == 5 and "not improved" in trainer.stopping.reason
 
 
 def test_the_first_bad_step_is_named_although_it_is_read_later():
@@ -158,8 +160,8 @@ def test_a_dataset_that_draws_random_numbers_repeats():
             return torch.randint(20, (2, 8)).unbind()
 
     trainer = Trainer(random_gpt(), Noise([0]), settings())
-    assert torch.equal(trainer.batch_for(3).x, trainer.batch_for(3).x)
-    assert not torch.equal(trainer.batch_for(3).x, trainer.batch_for(4).x)
+    assert torch.equal(trainer.batches[3].x, trainer.batches[3].x)
+    assert not torch.equal(trainer.batches[3].x, trainer.batches[4].x)
 
 
 @pytest.mark.parametrize("precision", ["bfloat16", "float16"])

@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import random
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -14,25 +13,15 @@ from torch.nn.utils.rnn import pad_sequence
 
 from mingpt.data.datasets import TokenDataset
 from mingpt.data.tokenizers import Ids
+from mingpt.errors import UserError
 from mingpt.model import IGNORED
 from mingpt.support.files import digest
-
-
-def derive_seed(*numbers: int) -> int:
-    """One 32-bit seed for each combination of numbers."""
-    return int(np.random.SeedSequence([len(numbers), *numbers]).generate_state(1)[0])
-
-
-def seed_everything(seed: int) -> None:
-    """Seed the generators that a user's dataset or model might draw from."""
-    torch.default_generator.manual_seed(seed)
-    np.random.seed(seed)
-    random.seed(seed)
+from mingpt.support.randomness import derive_seed, seed_everything
 
 
 @lru_cache(maxsize=4)
 def _epoch_order(size: int, seed: int, epoch: int) -> tuple[int, int]:
-    """The offset and stride of a walk that visits each of `size` examples once.
+    """The start and stride of a walk that visits each of `size` examples once.
 
     It needs no memory, and with a good stride any run of visits is spread evenly over the data, so
     overlapping windows cover the text before they repeat it.
@@ -42,24 +31,24 @@ def _epoch_order(size: int, seed: int, epoch: int) -> tuple[int, int]:
     while len(strides) < min(256, math.isqrt(size)):
         stride = int(generator.integers(size)) + 1
         strides += [stride] if math.gcd(stride, size) == 1 else []
-    return int(generator.integers(size)), min(strides, key=lambda stride: _bunching(size, stride))
+    return int(generator.integers(size)), min(strides, key=lambda stride: _unevenness(size, stride))
 
 
-def _bunching(size: int, stride: int) -> int:
-    """The largest term of the continued fraction of size / stride. The golden ratio's are all 1."""
+def _unevenness(size: int, stride: int) -> int:
+    """The largest term of the continued fraction of size / stride. Small terms spread best."""
     largest = 0
     while stride:
         largest, size, stride = max(largest, size // stride), stride, size % stride
     return largest
 
 
-def batch_indices(size: int, batch_size: int, seed: int, step: int) -> Ids:
+def batch_indices(size: int, batch_size: int, seed: int, step: int, offset: int = 0) -> Ids:
     """A pure function of its arguments, so resuming has no data loader to restore."""
     indices = []
-    for draw in range(step * batch_size, (step + 1) * batch_size):
+    for draw in range(offset + step * batch_size, offset + (step + 1) * batch_size):
         epoch, visit = divmod(draw, size)
-        offset, stride = _epoch_order(size, seed, epoch)
-        indices.append((offset + visit * stride) % size)
+        start, stride = _epoch_order(size, seed, epoch)
+        indices.append((start + visit * stride) % size)
     return np.array(indices)
 
 
@@ -86,9 +75,9 @@ class Batch:
         )
         order = order[rank::ranks]
         size = size or len(self.x)
-        return [self._rows(order[start : start + size]) for start in range(0, len(order), size)]
+        return [self.rows(order[start : start + size]) for start in range(0, len(order), size)]
 
-    def _rows(self, rows: Ids) -> "Batch":
+    def rows(self, rows: Ids) -> "Batch":
         x, y = self.x[rows], self.y[rows]
         if self.lengths is None:
             return Batch(x, y)
@@ -110,10 +99,36 @@ def collate(dataset: Any, indices: Ids, seed: int) -> Batch:
     return Batch(_stack(xs, padding=0), _stack(ys, padding=IGNORED), lengths)
 
 
+class Batches:
+    """The batch of each step. It depends only on the seed and on how many examples came before."""
+
+    def __init__(self, dataset: Any, batch_size: int, seed: int) -> None:
+        if not len(dataset):
+            raise UserError("The training dataset is empty.")
+        self.dataset, self.batch_size, self.seed = dataset, batch_size, seed
+        self._offset = 0  # not 0 if earlier steps had another batch size
+
+    def __getitem__(self, step: int) -> Batch:
+        indices = batch_indices(len(self.dataset), self.batch_size, self.seed, step, self._offset)
+        return collate(self.dataset, indices, derive_seed(self.seed, step))
+
+    def examples_before(self, step: int) -> int:
+        return self._offset + step * self.batch_size
+
+    def resume(self, step: int, examples_seen: int) -> None:
+        self._offset = examples_seen - step * self.batch_size
+
+
 def spread(dataset: Any, count: int) -> Ids:
     """The indices of `count` evenly spaced examples, or of all if there are no more."""
     count = min(len(dataset), count)
     return np.array([place * len(dataset) // count for place in range(count)])
+
+
+def fixed_subset(dataset: Any, tokens: int) -> Ids:
+    """Evenly spaced examples that hold about `tokens` tokens, or all if there are no more."""
+    probe = collate(dataset, spread(dataset, 64), seed=0)
+    return spread(dataset, math.ceil(tokens * len(probe.x) / probe.token_count))
 
 
 def fingerprint_of(*datasets: Any) -> str:

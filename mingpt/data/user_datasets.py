@@ -5,9 +5,10 @@ from typing import Any
 from torch.utils.data import Subset
 
 from mingpt.config import Config, usercode
-from mingpt.data.batches import collate, derive_seed, seed_everything, spread
+from mingpt.data.batches import collate, spread
 from mingpt.data.tokenizers import IdTokenizer, Tokenizer
 from mingpt.errors import UserError
+from mingpt.support.randomness import derive_seed, seed_everything
 
 
 def construct_datasets(config: Config, tokenizer: Tokenizer | None) -> tuple[Tokenizer, Any, Any]:
