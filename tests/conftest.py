@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 import torch
 from hypothesis import HealthCheck, settings
+from tensorboard.summary.writer import event_file_writer
 
 import mingpt
 from mingpt import cli
@@ -40,6 +41,8 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+# TensorBoard orders the files of one second by this count, as text, so "10" would come before "9".
+event_file_writer._global_uid._value = 10**6
 
 
 def prose(words=1500, seed=0):

@@ -15,7 +15,7 @@ class Interrupts(Callback):
 
     def on_start(self, trainer: Trainer) -> None:
         def pause(number: int, frame: object) -> None:
-            trainer.interrupt(number)
+            trainer.stopping.received_signal = number
             signal.signal(signal.SIGINT, signal.default_int_handler)
             with suppress(OSError):  # `print` must not be entered twice, and a pipe may be gone
                 os.write(2, b"\nFinishing this step and saving. Ctrl-C again leaves at once.\n")

@@ -1,9 +1,10 @@
-"""Logging that costs time, and so happens only as often as a small share of the run pays for."""
+"""Optional work, which may take only a small share of a run's time and never ends the run."""
 
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from mingpt.support.terminal import note
 from mingpt.trainer import Trainer
 
 
@@ -24,8 +25,14 @@ class Occasional:
         return is_affordable and (step % trainer.settings.eval_interval == 0 or is_last)
 
     @contextmanager
-    def timed(self) -> Iterator[None]:
+    def doing(self, what: str) -> Iterator[None]:
         started = time.monotonic()
-        yield
+        try:
+            yield
+        except OSError:
+            raise  # a full disk concerns the whole run
+        except Exception as error:
+            note(f"The run goes on without {what}, after {type(error).__name__}: {error}")
+            self.interval = 0
         self.expected_seconds = time.monotonic() - started
         self.spent += self.expected_seconds

@@ -16,6 +16,8 @@ from mingpt.storage.runs import Run
 from mingpt.support.terminal import SECONDS_BETWEEN_PLAIN_LINES, duration, note, printable, scaled
 from mingpt.trainer import Callback, Trainer
 
+STANDARD_METRICS = ("train_loss", "val_loss", "lr", "grad_norm", "tokens_per_second")
+
 
 class Progress(Callback):
     def __init__(self, run: Run | None = None, data_description: str = "") -> None:
@@ -59,15 +61,9 @@ class Progress(Callback):
         is_overdue = time.monotonic() - self.last_line > SECONDS_BETWEEN_PLAIN_LINES
         if "val_loss" in trainer.metrics or (is_overdue and not self.bar):
             self.last_line = time.monotonic()
-            standard = (
-                "train_loss",
-                "val_loss",
-                "val_loss_full",
-                "lr",
-                "grad_norm",
-                "tokens_per_second",
-            )
-            extras = [f"{k} {v:.4g}" for k, v in trainer.metrics.items() if k not in standard]
+            extras = [
+                f"{k} {v:.4g}" for k, v in trainer.metrics.items() if k not in STANDARD_METRICS
+            ]
             note("  ".join([self._line(trainer), *extras]))
 
     def _line(self, trainer: Trainer) -> str:
@@ -93,9 +89,13 @@ class Progress(Callback):
     def on_finish(self, trainer: Trainer) -> None:
         if self.bar:
             self.bar.stop()
-        if trainer.stop_reason:
-            note(f"Stopped at step {trainer.step}: {trainer.stop_reason}.")
-        if trainer.is_last_step and self.speeds:
+            self.bar = None
+
+    def on_train_end(self, trainer: Trainer) -> None:
+        self.on_finish(trainer)  # the closing work has bars of its own
+        if trainer.stopping.reason:
+            note(f"Stopped at step {trainer.step}: {trainer.stopping.reason}.")
+        if self.speeds:
             speed = sorted(self.speeds)[len(self.speeds) // 2]
             parts = [duration(time.monotonic() - self.started), f"{scaled(speed)} tokens/s"]
             if flops := speed * training_flops_per_token(trainer.model):

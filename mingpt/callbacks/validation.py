@@ -1,32 +1,72 @@
 """Scoring `trainer.val_dataset`, and stopping when that no longer improves."""
 
 import math
+import time
+from collections.abc import Callable
 from typing import Any
 
+from mingpt.data.batches import fixed_subset
 from mingpt.data.tokenizers import Ids
-from mingpt.errors import Diverged, UserError
-from mingpt.scoring import fixed_subset, score
+from mingpt.errors import Diverged, Interrupted, UserError
+from mingpt.evaluation import Score, score
+from mingpt.hardware.devices import count_parameters
+from mingpt.support.terminal import note, progress_bar
 from mingpt.trainer import Callback, Trainer
 
+GRACE_SECONDS = 1  # after a signal, an evaluation that is this quick still finishes
+# The whole split is scored if that is at most this many examples for each one that was trained on,
+MAX_SCORED_PER_TRAINED = 1.5
+CHEAP_PRODUCTS = 2e10  # or if it takes only this many multiplications, which is about a second.
 
-class Evaluation(Callback):
+
+class EvaluationPaused(Interrupted):
+    """A signal has cut an evaluation short. A resumed run begins with that evaluation."""
+
+
+class Validation(Callback):
     """Logs `val_loss` on one fixed subset, and `val_loss_full` at the end if there is more."""
 
     bytes_per_token = 0.0  # of the validation text: it turns a loss into bits per byte
 
     def on_start(self, trainer: Trainer) -> None:
         if trainer.val_dataset is None:
-            raise UserError("Evaluation needs Trainer(..., val_dataset=...).")
+            raise UserError("Validation needs Trainer(..., val_dataset=...).")
         self.subset = fixed_subset(trainer.val_dataset, trainer.settings.eval_tokens)
 
     def on_measure(self, trainer: Trainer) -> None:
         if trainer.is_due(trainer.settings.eval_interval):
-            trainer.end_evaluation(val_loss=self._loss(trainer, self.subset))
-        if trainer.is_last_step and len(self.subset) < len(trainer.val_dataset):
-            trainer.log(val_loss_full=self._loss(trainer, None))
+            result = self._score(trainer, self.subset)
+            self.bytes_per_token = result.bytes / max(1, result.tokens)
+            trainer.log(val_loss=result.loss)
+            trainer.emit("on_eval_end")
+            trainer.stopping.agree()
 
-    def _loss(self, trainer: Trainer, indices: Ids | None) -> float:
-        trainer.require_finite()
+    def on_train_end(self, trainer: Trainer) -> None:
+        examples = len(trainer.val_dataset)
+        if len(self.subset) == examples:
+            return
+        tokens = trainer.settings.eval_tokens * examples / len(self.subset)
+        is_cheap = tokens * max(count_parameters(trainer.model), 1e5) <= CHEAP_PRODUCTS
+        trained = trainer.batches.examples_before(trainer.step)
+        if not is_cheap and examples > MAX_SCORED_PER_TRAINED * trained:
+            note("The whole validation split is large for so short a run. `mingpt eval` scores it.")
+            return
+        note("The run is saved. Scoring the whole validation split.")
+        with progress_bar("Scoring", examples) as advance:
+            trainer.log(val_loss_full=self._score(trainer, None, advance).loss)
+
+    def _score(
+        self,
+        trainer: Trainer,
+        indices: Ids | None,
+        advance: Callable[[float], None] = lambda examples: None,
+    ) -> Score:
+        trainer.meter.require_finite()
+        stopping, deadline = trainer.stopping, time.monotonic() + GRACE_SECONDS
+
+        def should_stop() -> bool:
+            return bool(stopping.received_signal or stopping.signal) and time.monotonic() > deadline
+
         result = score(
             trainer.model,
             trainer.val_dataset,
@@ -35,11 +75,21 @@ class Evaluation(Callback):
             batch_size=trainer.settings.micro_batch_size,
             tokenizer=trainer.tokenizer,
             ranks=trainer.ranks,
+            on_progress=advance,
+            should_stop=should_stop,
         )
-        loss, self.bytes_per_token = result.loss, result.bytes / max(1, result.tokens)
-        if not math.isfinite(loss):
+        if not result.is_complete:
+            stopping.agree()
+            raise EvaluationPaused("A signal has paused the run.", 128 + (stopping.signal or 0))
+        if not math.isfinite(result.loss):
             raise Diverged(trainer.step)
-        return loss
+        return result
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"bytes_per_token": self.bytes_per_token}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        self.bytes_per_token = state["bytes_per_token"]
 
 
 class EarlyStopping(Callback):

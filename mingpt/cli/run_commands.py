@@ -10,8 +10,10 @@ from typer import Argument
 from mingpt.cli.common import Json, report, split_words, words
 from mingpt.config import load_config
 from mingpt.config.loader import DEFAULT_CONFIG
+from mingpt.config.usercode import map_paths
 from mingpt.errors import UserError
-from mingpt.storage.runs import RUNS, Run, find_run, runs_under
+from mingpt.storage.catalogue import RUNS, find_run, runs_under
+from mingpt.storage.runs import Run
 from mingpt.support.terminal import align, command_prefix, note
 
 
@@ -24,11 +26,11 @@ def train(
 ) -> None:
     """Train a config in a new run folder."""
     name, overrides = split_words(given)
-    config = load_config(name or DEFAULT_CONFIG, overrides)
+    load_config(name or DEFAULT_CONFIG, overrides)  # report mistakes before importing torch
 
     from mingpt.experiment import training
 
-    _report_run(training.train(config), as_json)
+    _report_run(training.train(name or DEFAULT_CONFIG, overrides), as_json)
 
 
 def resume(
@@ -54,11 +56,13 @@ def _report_run(run: Run, as_json: bool) -> None:
     text += "".join(f", {n} {summary[key]:.4f}" for key, n in names.items() if summary[key])
     report(summary, text, as_json)
     config = load_config(run.config_file)
-    model = run.quoted + (f" --config {run.quoted}" if config.model.class_ else "")
+    trusting = f"{run.quoted} --config {run.quoted}"
+    model = trusting if config.model.has_own_code else run.quoted
+    traced = trusting if config.optimizer.class_ or config.optimizer.has_own_schedule else model
     prefix, logs = command_prefix(), "runs" if run.folder.is_relative_to(RUNS) else run.quoted
     lines = [
         [f"  {prefix}mingpt sample {model}", "write text"],
-        [f"  {prefix}mingpt trace {model}", "follow every tensor of a step"],
+        [f"  {prefix}mingpt trace {traced}", "follow every tensor of a step"],
         [f"  {prefix}tensorboard --logdir {logs}", "see the curves"],
         [f"  {prefix}mingpt new NAME --data FILE", "train on your own text"],
     ]
@@ -87,9 +91,17 @@ def runs(
     _report_table(runs_under(folder), as_json)
 
 
+def _settings_of(run: Run) -> dict[str, Any]:
+    """Code is named from the run's folder, so that equal copies in two runs compare as equal."""
+    folder = f"{run.folder.absolute()}{os.sep}"
+    return map_paths(load_config(run.config_file), lambda path: path.removeprefix(folder)).flat()
+
+
 def _cell(key: str, value: Any) -> str:
     if key in ("data.source", "data.val_source", "model.init_from") and value:
         value = str(value).removeprefix(str(Path.cwd()) + os.sep)
+    if isinstance(value, dict) and "path" in value and not value.get("args"):
+        value = value["path"].removeprefix("code/")
     text = json.dumps(value, ensure_ascii=False).replace('"', "")
     return text if len(text) <= 28 else f"{text[:13]}…{text[-14:]}"
 
@@ -98,7 +110,7 @@ def _report_table(found: list[Run], as_json: bool, ranked: bool = False) -> None
     configs: list[dict[str, Any]] = []
     for run in found:
         try:
-            configs.append(load_config(run.config_file).flat())
+            configs.append(_settings_of(run))
         except UserError as error:
             note(str(error))
             configs.append({})

@@ -1,24 +1,25 @@
 """A config becomes a model and its data. Nothing is trained here, and no run folder is made."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 from torch import nn
 
-from mingpt.config import Config, ModelConfig
-from mingpt.data.batches import derive_seed, seed_everything
+from mingpt.config import Config
 from mingpt.data.tokenizers import Tokenizer
 from mingpt.data.training_data import Data, load_data
+from mingpt.errors import UserError
 from mingpt.experiment.base_model import adopt_base_model
 from mingpt.hardware import devices, memory
-from mingpt.hardware.ranks import count_ranks
-from mingpt.inference import loading
+from mingpt.hardware.ranks import Ranks, count_ranks
 from mingpt.inference.language_model import LanguageModel
+from mingpt.inference.network import build_model, size_of
 from mingpt.layers import lora
-from mingpt.optim import peak_learning_rate
+from mingpt.loop.defaults import with_defaults, with_fitting_warmup
+from mingpt.optim import parameter_groups
 from mingpt.storage.checkpoint import Checkpoint, load_weights
+from mingpt.support.randomness import derive_seed, generators_preserved, seed_everything
 from mingpt.support.terminal import note, scaled
-from mingpt.trainer import MEMORY_ADVICE
 
 
 @dataclass(frozen=True)
@@ -32,9 +33,18 @@ class Experiment:
         return LanguageModel(self.model, data.tokenizer, self.config, known_items=data.known_items)
 
 
-def assemble(config: Config, saved: Checkpoint | None = None) -> Experiment:
-    """The start of a new run, or with `saved` the point where one left off."""
+def assemble(config: Config) -> Experiment:
+    """The start of a new run."""
+    experiment = build(config)
+    _require_scaled_roles(experiment)
+    return replace(experiment, config=with_fitting_warmup(experiment.config))
+
+
+@generators_preserved()
+def build(config: Config, saved: Checkpoint | None = None) -> Experiment:
+    """The model at step 0, or with `saved` where a run left off."""
     device = devices.choose_device(config.trainer.device)
+    Ranks(device)  # they meet now, since preparing the data may outlast the rendezvous
     if config.trainer.compile:
         devices.require_compiler()
     config, start = (config, saved) if saved else adopt_base_model(config)
@@ -43,15 +53,27 @@ def assemble(config: Config, saved: Checkpoint | None = None) -> Experiment:
     _require_room_to_train(config, device)
 
     seed_everything(derive_seed(config.seed))
-    model = loading.build_model(config.model, initialise=start is None)
+    model = build_model(config.model, initialise=start is None)
     if start and not saved:
         load_weights(model, start.weights)
     if config.model.lora:
         lora.add_adapters(model, config.model.lora)
     if saved:
         load_weights(model, saved.weights)
-    config = config.with_values("optimizer", learning_rate=peak_learning_rate(model, config))
-    return Experiment(config, model, data)
+    return Experiment(with_defaults(config, model), model, data)
+
+
+def _require_scaled_roles(experiment: Experiment) -> None:
+    optimizer = experiment.config.optimizer
+    roles = {group["role"] for group in parameter_groups(experiment.model, optimizer)}
+    for role, scale in optimizer.lr_scale.items():
+        if role not in roles and scale != 1:
+            is_tied = role == "head" and "embedding" in roles and experiment.config.model.tie_head
+            cause = "the head is tied to the embeddings" if is_tied else f"no {role} is trained"
+            raise UserError(
+                f"optimizer.lr_scale.{role} would have no effect, because {cause}. "
+                f"Set it to 1{', or set model.tie_head=false' if is_tied else ''}."
+            )
 
 
 def _with_vocabulary(config: Config, tokenizer: Tokenizer) -> Config:
@@ -63,11 +85,11 @@ def _with_vocabulary(config: Config, tokenizer: Tokenizer) -> Config:
 
 def _require_room_to_train(config: Config, device: torch.device) -> None:
     """These are lower bounds: what passes may still not fit, but what fails never would."""
-    model: ModelConfig = config.model
-    if model.class_:
+    model, optimizer = config.model, config.optimizer
+    if model.class_ or model.block_class:
         return
-    size = loading.size_of(model)
-    copies = 1 if model.lora else 4 if config.optimizer.name == "adamw" else 3
+    size = size_of(model)
+    copies = 1 if model.lora else 2 if optimizer.class_ else 4 if optimizer.name == "adamw" else 3
     what = f"Training {scaled(size)} parameters"
     advice = "Choose a smaller model, or fine-tune with model.lora."
     memory.require_memory(4 * copies * size, device, what, advice)
@@ -81,4 +103,4 @@ def _require_room_to_train(config: Config, device: torch.device) -> None:
         per_token = 2 * (model.n_layer * per_layer + 3 * model.vocab_size)
         what = f"A batch of {rows} x {model.block_size} tokens"
         needed = 4 * size + rows * model.block_size * per_token
-        memory.require_memory(needed, device, what, MEMORY_ADVICE)
+        memory.require_memory(needed, device, what, memory.TRAINING_ADVICE)

@@ -1,15 +1,18 @@
-"""Which changes a run can take when it resumes, and which would make it another run."""
+"""Where a run goes on from, and which changes it can take. Nothing here writes to its folder."""
 
-from mingpt.config import Config
+from typing import Any
+
+from mingpt.config import Config, load_config
 from mingpt.data.tokenizers import UnknownCharacters
 from mingpt.errors import UserError
-from mingpt.experiment.building import Experiment, assemble
+from mingpt.experiment.building import Experiment, build
 from mingpt.storage import checkpoint
 from mingpt.storage.checkpoint import Checkpoint
-from mingpt.storage.runs import Run
-from mingpt.support.terminal import note, quote
+from mingpt.storage.code_copies import as_stored
+from mingpt.storage.runs import ENDED, Run, describe
+from mingpt.support.terminal import quote
 
-# With another `eval_tokens`, `best` would compare two subsets.
+# With another `eval_tokens`, `best` would compare the losses of two subsets.
 FIXED_KEYS = (
     "model.",
     "optimizer.name",
@@ -18,34 +21,71 @@ FIXED_KEYS = (
     "data.vocab_size",
     "trainer.eval_tokens",
 )
-FREE_MODEL_KEYS = ("model.dropout", "model.attention", "model.class")
+FREE_MODEL_KEYS = ("dropout", "attention", "class", "block_class", "attention_class")
 
 
-def reassemble(config: Config, saved: Checkpoint | None, run: Run) -> Experiment:
-    """The experiment where `saved` left off, with each change announced or refused."""
-    best = run.checkpoint("best")
-    earlier = saved or (checkpoint.read(best) if best.exists() else None)
+def resume_point(run: Run) -> Checkpoint | None:
+    """`last`, or None if the run begins again at step 0."""
+    last, best = run.checkpoint("last"), run.checkpoint("best")
+    if best.exists():
+        checkpoint.read(best)  # if it is damaged, nobody can tell what there is to beat
+    status = run.notes().get("status")
+    interval = load_config(run.config_file).trainer.checkpoint_interval
+    if last.exists():
+        saved = checkpoint.read(last, for_resuming=True)
+        if saved.trainer_state is None:
+            raise UserError(f"{last} holds weights only, so it cannot resume. {_advice(run)}")
+        # Just before a divergence, the weights are already spoilt. So early on, it costs little
+        # to start afresh.
+        return None if status == "diverged" and saved.step < interval else saved
+    summary = run.summary()
+    step = max(summary["step"], summary["best_step"] or 0)
+    if status in ENDED or step > interval:
+        raise UserError(f"{run} reached step {step}, but {last.name} is missing. {_advice(run)}")
+    return None
+
+
+def reassemble(
+    run: Run, config: Config, saved: Checkpoint | None
+) -> tuple[Experiment, list[dict[str, Any]]]:
+    """The experiment where `saved` left off, and the changes that `config` makes to the run."""
+    step = saved.step if saved else 0
+    if step > config.trainer.max_iters:
+        raise UserError(f"{run} is at step {step}, so trainer.max_iters cannot be lower.")
+    files = [path for name in ("best", "last") if (path := run.checkpoint(name)).exists()]
+    earlier = saved or (checkpoint.read(files[0]) if files else None)
+
+    # A checkpoint holds the config too, so an edit of config.yaml also counts as a change.
+    before = (earlier.config if earlier else as_stored(load_config(run.config_file))).flat()
+    before |= {change["key"]: change["new"] for change in run.changes()}
+    changes = [
+        {"step": step, "key": key, "old": before[key], "new": value}
+        for key, value in as_stored(config).flat().items()
+        if before[key] != value
+    ]
     if earlier is None:
-        return assemble(config)
-
-    before, after = earlier.config.flat(), config.flat()
-    changes = {key: f"{key}: {before[key]} -> {after[key]}" for key in before}
-    changes = {key: text for key, text in changes.items() if before[key] != after[key]}
-    if saved and saved.step > config.trainer.max_iters:
-        raise UserError(f"{run} is at step {saved.step}, so trainer.max_iters cannot be lower.")
-    fork = quote(f"model.init_from={run.folder.as_posix()}")
-    advice = f"To build on its weights in a new run: mingpt train CONFIG {fork}"
-    fixed = [key for key in changes if key.startswith(FIXED_KEYS) and key not in FREE_MODEL_KEYS]
-    if refused := [changes[key] for key in fixed]:
-        raise UserError(f"{run} cannot resume with {', '.join(refused)}. {advice}")
+        return build(config), changes
+    if refused := [describe(change) for change in changes if _is_fixed(change)]:
+        raise UserError(f"{run} cannot resume with {', '.join(refused)}. {_advice(run)}")
     source = config.data.dataset.path if config.data.dataset else config.data.source
-    data_changed = UserError(f"The data ({source}) has changed since {run} began. {advice}")
+    data_changed = UserError(f"The data ({source}) has changed since {run} began. {_advice(run)}")
     try:
-        experiment = assemble(config, saved)
+        experiment = build(config, saved)
     except UnknownCharacters as error:
         raise data_changed from error
     if experiment.data.fingerprint != earlier.data_fingerprint:
         raise data_changed
-    for text in changes.values():
-        note(f"Changed {text}")
-    return experiment
+    return experiment, changes
+
+
+def _is_fixed(change: dict[str, Any]) -> bool:
+    key = change["key"]
+    if key == "optimizer.class":  # another optimiser could not read this one's state
+        names = [own and own["path"].rpartition(":")[2] for own in (change["old"], change["new"])]
+        return names[0] != names[1]
+    return key.startswith(FIXED_KEYS) and key.removeprefix("model.") not in FREE_MODEL_KEYS
+
+
+def _advice(run: Run) -> str:
+    setting = quote(f"model.init_from={run.folder.as_posix()}")
+    return f"To build on its weights in a new run: mingpt train CONFIG {setting}"

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from mingpt.config import Config, load_config
+from mingpt.config.loader import find_config
 from mingpt.errors import Diverged, UserError
-from mingpt.storage.runs import Run
+from mingpt.storage.runs import ENDED, Run
 from mingpt.support.files import digest
 from mingpt.support.terminal import note
 
@@ -37,17 +38,22 @@ def sweep(config: str | Path, axes: Sequence[str]) -> list[Run]:
 
     from mingpt.experiment import training
     from mingpt.experiment.building import assemble
+    from mingpt.storage.checkpoint import checksum, weights_of
+    from mingpt.storage.code_copies import as_stored
 
     finished = []
     for number, (label, point) in enumerate(points, 1):
         note(f"Point {number} of {len(points)}: {label}")
         parts = assemble(point)
-        tag = digest("sweep", parts.config.flat(), parts.data.fingerprint)
+        # All that decides the result: the keys, the user's code, the data and the first weights.
+        weights = point.model.init_from and checksum({}, weights_of(parts.model))
+        tag = digest("sweep", as_stored(parts.config).flat(), parts.data.fingerprint, weights)
         run = training.find_tagged(point, tag)
+        status = run and run.notes().get("status")
         try:
-            if run is None:
-                training.start(parts, tag)
-            elif run.notes().get("status") == "unfinished":
+            if run is None or run.changes() or (status in ENDED and not run.best_weights()):
+                training.start(parts, find_config(config), tag)
+            elif status == "unfinished":
                 training.resume(run)
             else:
                 note(f"Already in {run}")

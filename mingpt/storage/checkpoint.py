@@ -16,10 +16,9 @@ from torch import Tensor, nn
 from mingpt.config import Config
 from mingpt.data.tokenizers import Tokenizer
 from mingpt.errors import RunFailed, UserError
+from mingpt.storage.runs import METADATA_KEY
 from mingpt.support.files import replacing
-from mingpt.support.formats import FORMAT_VERSION, upgrade_config
-
-METADATA_KEY = "mingpt"
+from mingpt.support.formats import FORMAT_VERSION, upgrade_config, upgrade_trainer_state
 
 
 @dataclass(frozen=True)
@@ -91,12 +90,12 @@ def _unpack(packed: Any, tensors: dict[str, Tensor]) -> Any:
     return {"list": list, "tuple": tuple, "set": set}[kind](items)
 
 
-def _checksum(header: dict[str, Any], tensors: dict[str, Tensor]) -> int:
+def checksum(header: dict[str, Any], tensors: dict[str, Tensor]) -> int:
     crc = zlib.crc32(json.dumps(header).encode())
     for name, tensor in sorted(tensors.items()):
         crc = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), crc)
         if tensor.numel():
-            crc = zlib.crc32(tensor.reshape(-1).view(torch.uint8).numpy().data, crc)
+            crc = zlib.crc32(tensor.detach().reshape(-1).view(torch.uint8).numpy().data, crc)
     return crc
 
 
@@ -122,7 +121,7 @@ def save(checkpoint: Checkpoint, path: Path) -> None:
         # safetensors refuses shared memory, as when a callback's state holds a weight.
         tensors[name] = tensor.clone() if storage in storages else tensor
         storages.add(storage)
-    header["checksum"] = _checksum(header, tensors)
+    header["checksum"] = checksum(header, tensors)
     try:
         with replacing(path) as partial:
             save_file(tensors, partial, {METADATA_KEY: json.dumps(header)})
@@ -132,7 +131,9 @@ def save(checkpoint: Checkpoint, path: Path) -> None:
 
 def read(path: Path, for_resuming: bool = False) -> Checkpoint:
     def damaged(how: str) -> UserError:
-        return UserError(f"{path} is damaged: {how}. Use another checkpoint, or copy it again.")
+        return UserError(
+            f"{path} is damaged: {how}. Copy it again, or delete it to go on without it."
+        )
 
     try:
         with safe_open(path, "pt") as file:
@@ -153,17 +154,21 @@ def read(path: Path, for_resuming: bool = False) -> Checkpoint:
                 f"{path} has format version {header['format']}, newer than the {FORMAT_VERSION} "
                 "that this mingpt reads. Upgrade mingpt."
             )
-        if header.pop("checksum") != _checksum(header, tensors):
+        if header.pop("checksum") != checksum(header, tensors):
             raise damaged("its checksum does not match")
+        config = Config.model_validate(upgrade_config(header["config"]))
+        state = _unpack(header["trainer_state"], tensors) if for_resuming else None
+        if state and header["format"] == 1:
+            state = upgrade_trainer_state(state, config.trainer.batch_size)
         return Checkpoint(
-            Config.model_validate(upgrade_config(header["config"])),
+            config,
             Tokenizer.from_dict(header["tokenizer"]),
             {n.removeprefix("model/"): t for n, t in tensors.items() if n.startswith("model/")},
             header["step"],
             header["val_loss"],
             header["data_fingerprint"],
             _unpack(header["known_items"], tensors),
-            _unpack(header["trainer_state"], tensors) if for_resuming else None,
+            state,
         )
     except (ValueError, LookupError, TypeError, RecursionError) as error:
         raise damaged("its header cannot be read") from error

@@ -1,4 +1,4 @@
-"""Run folders: making one, finding one, and what it holds."""
+"""A run's folder, and what it holds."""
 
 import json
 import math
@@ -6,18 +6,28 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from itertools import count
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock, Timeout
+from safetensors import SafetensorError, safe_open
 
 from mingpt.errors import UserError
 from mingpt.support.files import PARTIAL_SUFFIX, write_text
 from mingpt.support.formats import RUN_CONFIG_HEADER
-from mingpt.support.terminal import command_prefix, note, quote
+from mingpt.support.terminal import command_prefix, quote
 
-RUNS = Path("runs")
+METADATA_KEY = "mingpt"
+ENDED = ("finished", "stopped")  # the other statuses are "unfinished" and "diverged"
+
+
+@dataclass(frozen=True)
+class Saved:
+    """What a checkpoint's header says of its weights."""
+
+    path: Path
+    step: int
+    val_loss: float | None
 
 
 @dataclass(frozen=True)
@@ -49,48 +59,89 @@ class Run:
     def checkpoint(self, name: str) -> Path:
         return self.folder / f"{name}.safetensors"
 
-    def model_file(self) -> Path | None:
-        return next((path for n in ("best", "last") if (path := self.checkpoint(n)).exists()), None)
-
     def exists(self) -> bool:
         with suppress(OSError, ValueError), self.config_file.open("rb") as file:
             if RUN_CONFIG_HEADER.strip().encode() in file.readline(100):
                 return True
-        return os.path.isdir(self.folder) and self.model_file() is not None
+        return any(os.path.exists(self.checkpoint(name)) for name in ("best", "last"))
+
+    def saved(self, name: str) -> Saved | None:
+        """None if that checkpoint is missing or damaged."""
+        path = self.checkpoint(name)
+        with (
+            suppress(OSError, SafetensorError, ValueError, LookupError, TypeError),
+            safe_open(path, "numpy") as file,
+        ):
+            header = json.loads(file.metadata()[METADATA_KEY])
+            loss = header["val_loss"]
+            return Saved(path, int(header["step"]), None if loss is None else float(loss))
+        return None
+
+    def best_weights(self) -> Saved | None:
+        """What the run's name stands for: its best trained weights so far.
+
+        These have the lowest validation loss, or are the latest if none have been evaluated.
+        """
+        trained = [s for name in ("best", "last") if (s := self.saved(name)) and s.step > 0]
+        return min(
+            trained, key=lambda s: math.inf if s.val_loss is None else s.val_loss, default=None
+        )
+
+    def model_file(self) -> Path | None:
+        """The file of `best_weights`, or a damaged one that may have held them."""
+        damaged = [n for n in ("best", "last") if self.checkpoint(n).exists() and not self.saved(n)]
+        best = self.best_weights()
+        if "best" in damaged or (damaged and not best):
+            return self.checkpoint(damaged[0])
+        return best.path if best else None
 
     def write_config(self, text: str) -> None:
-        write_text(self.config_file, RUN_CONFIG_HEADER + text)
+        history = [f"# From step {c['step']} on, {describe(c)}\n" for c in self.changes()]
+        write_text(self.config_file, "".join([RUN_CONFIG_HEADER, *history, text]))
 
     def notes(self) -> dict[str, Any]:
-        """`status`, and the `tag` by which a sweep or a torchrun launch knows its own run."""
-        with suppress(OSError, ValueError):
-            return json.loads((self.folder / "run.json").read_bytes())
+        """run.json, which docs/checkpoints.md describes."""
+        with suppress(OSError, ValueError, TypeError):
+            return dict(json.loads((self.folder / "run.json").read_bytes()))
         return {}
 
     def update_notes(self, **values: Any) -> None:
         write_text(self.folder / "run.json", json.dumps(self.notes() | values) + "\n")
 
+    def changes(self) -> list[dict[str, Any]]:
+        """Each key that was changed on resuming, in order: its step, key, old and new value."""
+        return self.notes().get("changes", [])
+
     def metrics(self) -> list[dict[str, Any]]:
+        """The lines of metrics.jsonl, without those that a crash or an editor has broken."""
         lines = []
-        with suppress(FileNotFoundError, ValueError), self.metrics_file.open("rb") as file:
-            for line in file:  # after a crash, the last one may be torn
-                lines.append(json.loads(line))
+        with suppress(FileNotFoundError), self.metrics_file.open("rb") as file:
+            for line in file:
+                # A line can follow a torn one without a newline between them.
+                for text in (line, line[line.rfind(b'{"step"') :]):
+                    with suppress(ValueError, LookupError, TypeError):
+                        if isinstance((values := json.loads(text))["step"], int):
+                            lines.append(values)
+                            break
         return lines
 
+    def write_metrics(self, lines: list[dict[str, Any]]) -> None:
+        write_text(self.metrics_file, "".join(json.dumps(line) + "\n" for line in lines))
+
     def summary(self) -> dict[str, Any]:
-        metrics = self.metrics()
+        """The latest logged step, and the figures of the weights that the run's name stands for."""
+        metrics, notes, best = self.metrics(), self.notes(), self.best_weights()
         final = metrics[-1] if metrics else {}
-        losses = [line["val_loss"] for line in metrics if "val_loss" in line]
-        notes, best = self.notes(), min(losses, default=None)
+        loss = best.val_loss if best else None
         nats_per_bit_per_byte = math.log(2) * notes.get("bytes_per_token", 0)
+        has_bits = loss is not None and nats_per_bit_per_byte
         return {
             "run": str(self.folder),
             "status": notes.get("status", "unfinished"),
             "step": final.get("step", 0),
-            "best_val_loss": best,
-            "bits_per_byte": best / nats_per_bit_per_byte
-            if best and nats_per_bit_per_byte
-            else None,
+            "best_step": best.step if best else None,
+            "best_val_loss": loss,
+            "bits_per_byte": loss / nats_per_bit_per_byte if has_bits else None,
             **{key: final.get(key) for key in ("train_loss", "val_loss", "val_loss_full")},
         }
 
@@ -113,55 +164,10 @@ class Run:
         """Delete the temporary files of a save that was killed, ours and safetensors'."""
         for pattern in (f".*{PARTIAL_SUFFIX}", ".tmp??????"):
             for path in self.folder.rglob(pattern):
-                path.unlink()
+                if path.is_file():
+                    path.unlink()
 
 
-def require_unused(folder: Path) -> None:
-    run = Run(folder)
-    if run.exists():
-        raise UserError(
-            f"{folder} already holds a run. Choose another out_dir, or carry on with: "
-            f"{run.resume_command}"
-        )
-    if folder.exists() and (folder.is_file() or any(folder.glob("[!.]*"))):
-        raise UserError(f"{folder} is not an empty folder. Choose another out_dir.")
-
-
-def make_folder(name: str, out_dir: str | None) -> Run:
-    try:
-        if out_dir:
-            Path(out_dir).expanduser().mkdir(parents=True, exist_ok=True)
-            return Run(Path(out_dir).expanduser())
-        (RUNS / name).mkdir(parents=True, exist_ok=True)
-        taken = [int(path.name) for path in (RUNS / name).iterdir() if path.name.isdecimal()]
-        for number in count(max(taken, default=0) + 1):
-            with suppress(FileExistsError):  # another process was quicker
-                (RUNS / name / str(number)).mkdir()
-                break
-        return Run(RUNS / name / str(number))
-    except OSError as error:
-        raise UserError(f"Cannot make the run's folder: {error}. Set out_dir.") from error
-
-
-def runs_under(folder: Path = RUNS) -> list[Run]:
-    """The runs in or below a folder, by when they were started or resumed, oldest first."""
-    runs = [Run(path.parent) for path in folder.glob("**/config.yaml")]
-    runs = [run for run in runs if run.exists()]
-    return sorted(runs, key=lambda run: (run.config_file.stat().st_mtime_ns, str(run)))
-
-
-def find_run(path: str | os.PathLike[str] | None, with_model: bool = False) -> Run:
-    """A run folder, the newest run of an experiment folder, or with None the newest of all."""
-    folder = RUNS if path is None else Path(path).expanduser()
-    if folder.name == "last.safetensors":
-        folder = folder.parent
-    elif Run(folder).config_file.exists() and not Run(folder).exists():
-        folder = RUNS / folder.resolve().name  # a project's runs
-    if Run(folder).exists() and (Run(folder).model_file() or not with_model):
-        return Run(folder)
-    runs = [run for run in runs_under(folder) if run.model_file() or not with_model]
-    if not runs:
-        what = "run with a checkpoint" if with_model else "run"
-        raise UserError(f"There is no {what} in {folder}. `mingpt train` makes one.")
-    note(f"Using the newest run, {runs[-1]}")
-    return runs[-1]
+def describe(change: dict[str, Any]) -> str:
+    old, new = (json.dumps(change[side]) for side in ("old", "new"))
+    return f"{change['key']}: {old} -> {new}"

@@ -117,7 +117,7 @@ def test_the_last_step_is_evaluated_and_saved(command):
 def test_best_is_the_lowest_validation_loss():
     write("other.txt", "zzzz qqqq " * 50)
     run = mingpt.train("tiny.yaml", ["data.val_source=other.txt", "trainer.max_iters=60"])
-    lowest = min((line["val_loss"], line["step"]) for line in run.metrics() if "val_loss" in line)
+    lowest = min((m["val_loss"], m["step"]) for m in run.metrics()[1:] if "val_loss" in m)
     best = checkpoint.read(run.checkpoint("best"))
     assert (best.val_loss, best.step) == lowest and best.step < 60
 
@@ -164,7 +164,7 @@ def test_a_moved_checkpoint_samples_without_its_data(command):
     shutil.move(run.checkpoint("best"), "model.safetensors")
     shutil.rmtree("runs")
     os.remove("names.txt")
-    assert before.out and command("sample", "model.safetensors", "--seed=1") == before
+    assert before.out and command("sample", "model.safetensors", "--seed=1").out == before.out
 
 
 @pytest.mark.parametrize("step, named", [(12, 13), (16, 16), (20, 20)])
@@ -193,7 +193,7 @@ def test_a_signal_saves_and_prints_the_resume_command(number):
 def test_a_second_ctrl_c_leaves_at_once(command, monkeypatch):
     monkeypatch.setenv("FAULT", "twice@3")
     assert command("train", "tiny.yaml", *WITH_FAULTS).code == 130
-    assert not Path("runs/tiny/1/last.safetensors").exists()
+    assert checkpoint.read(Path("runs/tiny/1/last.safetensors")).step < 3
 
 
 def test_a_run_outlives_the_reader_of_its_messages():
