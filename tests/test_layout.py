@@ -1,39 +1,51 @@
 """Imports point one way, and the light commands leave torch alone."""
 
 import ast
+import re
 import subprocess
 import sys
+from graphlib import TopologicalSorter
 
 import pytest
 from conftest import ROOT
 
-# From the bottom up, as in docs/architecture.md. A module may import from its own layer or below.
-LAYERS = [
-    "errors support config",
-    "layers model optim data hardware storage",
-    "trainer sampling scoring hub inference",
-    "evaluation callbacks inspection",
-    "experiment",
-    "cli __init__ __main__",
-]
-HEIGHT = {name: height for height, names in enumerate(LAYERS) for name in names.split()}
+PACKAGE = ROOT / "mingpt"
+MODULES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in PACKAGE.rglob("*.py")
+}
+# From the top down, as in the table of docs/architecture.md.
+ORDER = re.findall(
+    r"^\| `(\w+)(?:/|\.py)` \|", (ROOT / "docs/architecture.md").read_text("utf-8"), re.M
+)
 
 
-def imported_by(path):
-    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+def imported_by(module):
+    """Also what it imports inside functions, and for type checking only."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text("utf-8"))):
         if isinstance(node, ast.ImportFrom):
-            yield from (f"{node.module}.{alias.name}" for alias in node.names)
+            names = (f"{node.module}.{alias.name}" for alias in node.names)
+            yield from (name if name in MODULES else node.module for name in names)
         elif isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
 
 
+def test_the_docs_list_every_folder():
+    assert sorted(ORDER) == sorted({m.split(".")[1] for m in MODULES if "." in m} - {"__main__"})
+
+
 def test_imports_point_down():
-    for path in (ROOT / "mingpt").rglob("*.py"):
-        own = HEIGHT[path.relative_to(ROOT / "mingpt").parts[0].removesuffix(".py")]
-        for name in imported_by(path):
-            assert not name.startswith("transformers"), path
+    for module in MODULES.keys() - {"mingpt", "mingpt.__main__"}:
+        for name in imported_by(module):
+            assert not name.startswith("transformers"), module
             if name.startswith("mingpt."):
-                assert HEIGHT[name.split(".")[1]] <= own, f"{path} imports {name}"
+                own, other = (ORDER.index(m.split(".")[1]) for m in (module, name))
+                assert own <= other, f"{module} imports {name}"
+
+
+def test_no_imports_go_in_a_circle():
+    graph = {module: set(imported_by(module)) & MODULES.keys() for module in MODULES}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(MODULES)
 
 
 @pytest.mark.parametrize(

@@ -12,14 +12,19 @@ import torch
 from torch import Tensor, nn
 
 from mingpt.config import Config, SampleConfig
-from mingpt.data.batches import collate, spread
-from mingpt.data.datasets import TokenDataset
-from mingpt.hardware.memory import explaining_out_of_memory
+from mingpt.data.batches import collate, fixed_subset, spread
+from mingpt.data.datasets import ExampleDataset, TokenDataset
+from mingpt.evaluation import score
+from mingpt.hardware.engine import MAX_OVERFLOWS
+from mingpt.hardware.kernels import choose_kernels
+from mingpt.hardware.memory import TRAINING_ADVICE, explaining_out_of_memory
+from mingpt.hardware.runtime import evaluating
 from mingpt.inspection.overlap import shared_with_training
 from mingpt.inspection.probes import attention_weights
-from mingpt.sampling import Decoder, Row, takes_cache
-from mingpt.scoring import evaluating, fixed_subset, score
-from mingpt.trainer import MEMORY_ADVICE, Callback, Trainer
+from mingpt.layers.kv_cache import supports_cache
+from mingpt.sampling import decode, prefill
+from mingpt.support.randomness import generators_preserved
+from mingpt.trainer import Callback, Trainer
 
 STEPS_TO_MOVE = 5  # a zero-started layer passes no gradient back until it has moved itself
 OVERFIT_STEPS = 300
@@ -49,6 +54,8 @@ class _StepProbe(Callback):
         self.norms: list[tuple[float, float]] = []  # before and after clipping
 
     def on_before_step(self, trainer: Trainer) -> None:
+        if trainer.engine.has_overflowed:
+            return  # float16 drops steps until its loss scale is low enough
         grads = {n: p.grad for n, p in trainer.model.named_parameters() if p.grad is not None}
         self.with_gradient |= {name for name, grad in grads.items() if grad.any()}
         after = nn.utils.get_total_norm(grads.values())
@@ -62,7 +69,7 @@ class Preflight:
         self.x, self.y = examples.x, examples.y
 
     def checks(self) -> Iterator[Check]:
-        with explaining_out_of_memory(MEMORY_ADVICE):
+        with explaining_out_of_memory(TRAINING_ADVICE), generators_preserved():
             yield from self._checks()
 
     def _checks(self) -> Iterator[Check]:
@@ -73,14 +80,14 @@ class Preflight:
         yield from self._gradients()
         yield self._repeatability(scrambled)
         yield self._cache(scrambled)
+        yield self._batching(scrambled)
         yield self._overfitting()
         yield self._overlap()
+        yield self._lengths()
 
     def _trainer(self, dataset: Any, config: Config, *callbacks: Callback) -> Trainer:
-        quiet = config.with_values("trainer", compile=False, log_interval=2**30, max_iters=2**30)
-        steps = config.optimizer.decay_iters or config.trainer.max_iters
-        quiet = quiet.with_values("optimizer", decay_iters=steps)
-        return Trainer(copy.deepcopy(self.model), dataset, quiet, callbacks)
+        config = config.with_values("trainer", compile=False)
+        return Trainer(copy.deepcopy(self.model), dataset, config, callbacks)
 
     @torch.no_grad()
     def _scrambled_copy(self) -> nn.Module:
@@ -90,6 +97,7 @@ class Preflight:
         for parameter in model.parameters():
             if parameter.dim() > 1:
                 parameter.normal_(std=parameter.shape[-1] ** -0.5, generator=generator)
+        choose_kernels(model, self.config)
         return model
 
     def _first_loss(self) -> Check:
@@ -133,7 +141,7 @@ class Preflight:
         trainer = self._trainer(self.train, self.config, probe)
         self.step_seconds, self.memory = math.inf, 0
         trainer.model.register_forward_hook(lambda *_: self._note_memory(trainer))
-        for _ in range(STEPS_TO_MOVE):
+        while len(probe.norms) < STEPS_TO_MOVE and trainer.step < STEPS_TO_MOVE + MAX_OVERFLOWS:
             started = time.perf_counter()
             trainer.train_step()
             trainer.runtime.synchronize()
@@ -152,18 +160,22 @@ class Preflight:
             or torch.equal(parameter.cpu(), self.model.get_parameter(name))
         ]
         figure = f"{len(trained) - len(stuck)} of {len(trained)} within {STEPS_TO_MOVE} steps"
+        figure += f" of {type(trainer.optimizer).__name__}"
+        if self.config.optimizer.has_own_schedule:
+            figure += f" on {self.config.optimizer.schedule.rpartition(':')[2]}"
         yield Check(
             "every parameter gets a gradient and moves",
             not stuck,
             figure + (f"; not {', '.join(stuck[:4])}" if stuck else ""),
             "Look for an unused layer, a .detach(), or a learning rate or lr_scale of nearly 0.",
         )
+        norms = probe.norms or [(math.inf, math.inf)]
         limit = self.config.trainer.grad_norm_clip or math.inf
         is_sound = all(
             0 < before < 1000 and math.isclose(after, min(before, limit), rel_tol=1e-2)
-            for before, after in probe.norms
+            for before, after in norms
         )
-        before, after = max(probe.norms, key=lambda pair: (math.isnan(pair[0]), pair[0]))
+        before, after = max(norms, key=lambda pair: (math.isnan(pair[0]), pair[0]))
         yield Check(
             "the gradient norm is sound, and is clipped",
             is_sound,
@@ -189,20 +201,48 @@ class Preflight:
 
     def _cache(self, model: nn.Module) -> Check:
         name = "cached equals uncached"
-        if not takes_cache(model):
+        if not supports_cache(model):
             return Check(name, None, "forward takes no cache")
-        ids = self.x[0, :12].tolist()
-        routes = []
-        for cache in (True, False):
-            row, logits = Row(ids[:1]), []
-            decoder = Decoder(model, [row], self.config.model.block_size, SampleConfig(cache=cache))
-            for token in ids:
-                logits.append(torch.from_numpy(decoder.next_logits()))
-                row.ids.append(token)
-            routes.append(torch.cat(logits))
+        text = self.x[0, :12].tolist()
+        routes = (
+            self._decoded(model, [text], [1], len(text) - 1, cache) for cache in (True, False)
+        )
         change = _distance(*routes)
-        advice = "A layer that reads earlier positions must keep them with at.cache.remember()."
+        advice = "A layer that reads earlier positions must keep them with cache.update()."
         return Check(name, change < TOLERANCE, f"logits differ by {change:.1e}", advice)
+
+    def _batching(self, model: nn.Module) -> Check:
+        """Texts of unequal length, as when sampling several prompts."""
+        size, length = self.config.model.vocab_size, min(12, self.x.shape[1])
+        texts = [((self.x[0, :length] + shift) % size).tolist() for shift in range(3)]
+        steps = length // 2
+        starts = [length - steps, 1, max(1, (length - steps) // 2)]
+        together = self._decoded(model, texts, starts, steps, cache=True)
+        rows = zip(texts, starts, strict=True)
+        alone = [self._decoded(model, [text], [start], steps, cache=True) for text, start in rows]
+        change = _distance(together, torch.cat(alone))
+        advice = (
+            "Something mixes the rows of a batch, or takes them to be equally long. With a cache, "
+            "get the positions from mingpt.layers.positions() or distances()."
+        )
+        name = "decoding in a batch equals decoding alone"
+        return Check(name, change < TOLERANCE, f"logits differ by {change:.1e}", advice)
+
+    @torch.inference_mode()
+    def _decoded(
+        self, model: nn.Module, texts: list[list[int]], starts: list[int], steps: int, cache: bool
+    ) -> Tensor:
+        """[rows, steps + 1, V]: the logits after each text's start, and then token by token."""
+        options, block_size = SampleConfig(cache=cache), self.config.model.block_size
+        outputs, kept = [], None
+        for step in range(steps + 1):
+            contexts = [text[: start + step] for text, start in zip(texts, starts, strict=True)]
+            if kept:
+                logits = decode(model, [context[-1] for context in contexts], kept)
+            else:
+                logits, kept = prefill(model, contexts, block_size, options)
+            outputs.append(torch.from_numpy(logits))
+        return torch.stack(outputs, dim=1)
 
     def _overfitting(self) -> Check:
         """One example, since two that start alike and then differ could never both be learned."""
@@ -229,6 +269,15 @@ class Preflight:
             f"{share:.1%} of its {unit} also stand there",
             "val_loss will flatter the model. Remove repeats, or give a separate data.val_source.",
         )
+
+    def _lengths(self) -> Check:
+        name = "most examples fit the context"
+        if not isinstance(self.train, ExampleDataset):
+            return Check(name, None, "the data is not a list of examples")
+        share = self.train.count_too_long() / len(self.train)
+        figure = f"{share:.0%} are longer than the block_size of {self.train.block_size}"
+        advice = "The model never sees such an example from start to end. Raise model.block_size."
+        return Check(name, share <= 0.5, figure, advice)
 
     def forecast(self) -> Forecast:
         """From the pace of the real steps in `checks`, which must have run."""

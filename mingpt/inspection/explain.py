@@ -13,11 +13,12 @@ from torch import Tensor, nn
 from mingpt.data.tokenizers import Tokenizer
 from mingpt.errors import UserError
 from mingpt.hardware.devices import count_parameters
+from mingpt.hardware.kernels import explicit_attention
+from mingpt.hardware.runtime import evaluating
 from mingpt.inference.language_model import LanguageModel
-from mingpt.inspection.probes import attention_cores, explicit_attention, outputs_of
-from mingpt.model import GPT, Block
-from mingpt.sampling import penalised
-from mingpt.scoring import evaluating
+from mingpt.inspection.probes import attention_cores, blocks_of, outputs_of
+from mingpt.model import GPT
+from mingpt.sampling import apply_repetition_penalty
 
 MAX_TOKENS = 256  # the attention weights grow with its square
 EXACT_TOKENS = 256  # of each next-token distribution. The less likely ones are kept in groups.
@@ -46,12 +47,11 @@ def explain(lm: LanguageModel, prompt: str, title: str) -> str:
 
 
 def _measure(lm: LanguageModel, ids: list[int]) -> dict[str, Any]:
-    model, size = lm.model, lm.tokenizer.vocab_size
+    model, size = lm.fast_model(), lm.tokenizer.vocab_size
     x = torch.tensor([ids], device=next(model.parameters()).device)
-    blocks: list[nn.Module] = [block for block in model.modules() if isinstance(block, Block)]
     softmaxes: list[nn.Module] = [core.softmax for core in attention_cores(model)]
-    with evaluating(model), explicit_attention(model), lm.packed.refresh(for_decoding=False):
-        with outputs_of(blocks) as streams, outputs_of(softmaxes) as weights:
+    with evaluating(lm.model), explicit_attention(model):
+        with outputs_of(blocks_of(model)) as streams, outputs_of(softmaxes) as weights:
             logits = model(x, None)[0][0, :, :size].float().cpu()  # [T, V]
         # What each layer would have predicted: its output, sent straight to the head.
         lens = []
@@ -61,7 +61,7 @@ def _measure(lm: LanguageModel, ids: list[int]) -> dict[str, Any]:
     losses = nn.functional.cross_entropy(logits[:-1], x[0, 1:].cpu(), reduction="none")
     options = lm.options()
     distributions = [
-        _distribution(penalised(row.numpy(), options, ids[: place + 1]))
+        _distribution(apply_repetition_penalty(row.numpy(), options, ids[: place + 1]))
         for place, row in enumerate(logits)
     ]
     named = {token for entry in distributions for token in entry["ids"]}

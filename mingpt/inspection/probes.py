@@ -5,25 +5,20 @@ from contextlib import ExitStack, contextmanager
 
 from torch import Tensor, nn
 
-from mingpt.model import AttentionCore
-from mingpt.scoring import evaluating
+from mingpt.hardware.kernels import explicit_attention
+from mingpt.hardware.runtime import evaluating
+from mingpt.layers.token_shift import TokenShiftBlock
+from mingpt.model import GPT, AttentionCore, Block
 
 
 def attention_cores(model: nn.Module) -> list[AttentionCore]:
     return [module for module in model.modules() if isinstance(module, AttentionCore)]
 
 
-@contextmanager
-def explicit_attention(model: nn.Module) -> Iterator[None]:
-    """A fused kernel never forms the weights, so watching them takes the written-out maths."""
-    earlier = {core: core.explicit for core in attention_cores(model)}
-    try:
-        for core in earlier:
-            core.explicit = True
-        yield
-    finally:
-        for core, explicit in earlier.items():
-            core.explicit = explicit
+def blocks_of(model: nn.Module) -> list[nn.Module]:
+    if isinstance(model, GPT):
+        return list(model.h)
+    return [module for module in model.modules() if isinstance(module, Block | TokenShiftBlock)]
 
 
 @contextmanager

@@ -12,7 +12,8 @@ from torch import Tensor, nn
 
 from mingpt.data.batches import Batch
 from mingpt.hardware.runtime import Runtime
-from mingpt.model import GPT, IGNORED, AttentionCore, Block, TokenLoss, TokenShift
+from mingpt.inspection.probes import blocks_of
+from mingpt.model import GPT, IGNORED, AttentionCore, TokenLoss
 
 MAX_VALUE_POSITIONS = 16  # `--values` is for checking by hand
 _NORMS = (nn.LayerNorm, nn.RMSNorm)
@@ -30,6 +31,7 @@ class Row:
     bytes: int = 0
     seconds: float = 0.0  # since the row before
     note: str = ""
+    scored: int | None = None  # of the targets, how many the loss counts
     grad_norm: float | None = None
     update_norm: float | None = None
     values: Any = None
@@ -44,6 +46,7 @@ class Recorder:
     def __init__(self, model: nn.Module, runtime: Runtime, with_values: bool = False) -> None:
         self.model, self.runtime, self.with_values = model, runtime, with_values
         self.rows: list[Row] = []
+        self.blocks = blocks_of(model)
         self.counted: set[Tensor] = set()  # a tied matrix has its parameters only once
         self.clock = time.perf_counter()
 
@@ -115,6 +118,7 @@ class Recorder:
         logits, targets = arguments
         self.add("flat_logits", logits, "B·T V")
         row = self.add("flat_targets", targets, "B·T")
+        row.scored = int((targets != IGNORED).sum())
         if self.with_values:
             places = (targets != IGNORED).nonzero()[:MAX_VALUE_POSITIONS, 0]
             chances = logits[places].detach().float().softmax(-1)
@@ -130,6 +134,7 @@ class Recorder:
         own = [p for p in module.parameters(recurse=False) if p not in self.counted]
         self.counted.update(own)
         size = sum(parameter.numel() for parameter in own)
+        own_class = _users_class(module)
         if name.endswith(".core.softmax"):
             name = name.replace(".core.softmax", ".weights")
             row = self.add(name, output, "B H T T", note="softmax: each row sums to 1")
@@ -137,17 +142,19 @@ class Recorder:
                 row.values = output[0, :, :MAX_VALUE_POSITIONS, :MAX_VALUE_POSITIONS].tolist()
         elif isinstance(module, AttentionCore):
             self._attention_output(name.removesuffix(".core"), output)
-        elif isinstance(module, Block):
-            self.add(f"{name}.output", output, "B T C", note="x + attention + MLP")
+        elif module in self.blocks:
+            note = own_class or "x + attention + MLP"
+            self.add(f"{name}.output", output, "B T C", parameters=size, note=note)
         elif isinstance(module, TokenLoss):
-            self.add("loss", output, note=f"{output.item():.4f}, the mean of -ln p(target)")
-        elif own or isinstance(module, (nn.Linear, nn.Embedding, TokenShift, *_NORMS)):
+            row = self.add("loss", output, note=f"{output.item():.4f}, the mean of -ln p(target)")
+            row.values = output.item() if self.with_values else None
+        elif own or own_class or isinstance(module, (nn.Linear, nn.Embedding, *_NORMS)):
             flops = 2 * output.numel() * module.in_features if isinstance(module, nn.Linear) else 0
-            symbols = self._symbols(name, output)
+            symbols, note = self._symbols(name, output), own_class or _formula_of(module)
             if isinstance(self.model, GPT) and name in _GPT_NAMES:
                 name, note = _GPT_NAMES[name], name + ("" if own else ", tied to wte")
-            else:
-                note = ""
+            elif self.rows[-1].name.startswith(f"{name}."):
+                name += ".result"  # it follows the rows of its own parts
             self.add(name, output, symbols, parameters=size, flops=flops, note=note)
 
     def _symbols(self, name: str, output: Tensor) -> str:
@@ -160,8 +167,26 @@ class Recorder:
         return f"{1 if name == 'wpe' else 'B'} T {'V' if name == 'lm_head' else width}"
 
 
+def _users_class(module: nn.Module) -> str:
+    """The name of the module's class if the user wrote it, and else nothing."""
+    classes = (c for c in type(module).__mro__ if c is not object)
+    own = (c.__name__ for c in classes if not c.__module__.startswith(("mingpt.", "torch.")))
+    return next(own, "")
+
+
+def _formula_of(module: nn.Module) -> str:
+    if isinstance(module, nn.RMSNorm):
+        formula = f"RMSNorm: x / √(mean(x²) + {module.eps or 0:g})"
+    elif isinstance(module, nn.LayerNorm):
+        formula = f"LayerNorm: (x - mean) / √(variance + {module.eps:g})"
+    else:
+        return ""
+    gain = " · weight" if module.weight is not None else ""
+    return formula + gain + (" + bias" if getattr(module, "bias", None) is not None else "")
+
+
 def trace_forward(model: nn.Module, batch: Batch, runtime: Runtime) -> list[Row]:
     recorder = Recorder(model, runtime)
     with recorder.watching(), runtime.autocast():
-        model(runtime.put(batch.x), runtime.put(batch.y))
+        model(runtime.to_device(batch.x), runtime.to_device(batch.y))
     return recorder.rows

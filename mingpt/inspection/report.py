@@ -59,7 +59,9 @@ def tree(rows: list[Row], unfolded: bool = False, with_times: bool = True) -> st
     for label, row in _tree_labels(rows if unfolded else fold(rows)):
         row = row or Row("")
         if row.update_norm is not None:
-            row = replace(row, note=f"gradient {row.grad_norm:.3g}, update {row.update_norm:.3g}")
+            row = replace(
+                row, note=f"L2 norms: gradient {row.grad_norm:.3g}, update {row.update_norm:.3g}"
+            )
         counts = [scaled(n) if n else "" for n in (row.parameters, row.flops)]
         memory = scaled(row.bytes, "B") if row.bytes else ""
         milliseconds = f"{1000 * row.seconds:.2f}" if row.seconds and with_times else ""
@@ -95,6 +97,11 @@ def values(rows: list[Row], tokenizer: Tokenizer, unfolded: bool = False) -> str
         for entry in targets:
             numbers = f"{entry['probability']:.6f}", f"{entry['loss']:.4f}"
             lines.append([str(entry["position"]), tokenizer.label(entry["target"]), *numbers])
-        mean = sum(entry["loss"] for entry in targets) / len(targets)
-        sections.append(align([*lines, ["mean", "", "", f"{mean:.4f}"]], right=(2, 3)))
+        loss, count = by_name["loss"].values, by_name["flat_targets"].scored or 0
+        if others := count - len(targets):
+            shown = sum(entry["loss"] for entry in targets)
+            lines.append([f"sum of these {len(targets)}", "", "", f"{shown:.4f}"])
+            lines.append([f"sum of the other {others}", "", "", f"{loss * count - shown:.4f}"])
+        lines.append([f"mean of all {count}" if others else "mean", "", "", f"{loss:.4f}"])
+        sections.append(align(lines, right=(2, 3)))
     return "\n\n".join(sections)

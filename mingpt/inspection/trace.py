@@ -6,17 +6,18 @@ from typing import Any
 import torch
 from torch import nn
 
+from mingpt.data.batches import Batch
 from mingpt.data.tokenizers import Tokenizer
 from mingpt.errors import UserError
-from mingpt.hardware.memory import explaining_out_of_memory
-from mingpt.hardware.runtime import Runtime
+from mingpt.hardware.engine import MAX_OVERFLOWS
+from mingpt.hardware.kernels import explicit_attention
+from mingpt.hardware.kernels.usage import watching_kernels
+from mingpt.hardware.runtime import Runtime, evaluating
 from mingpt.inference.language_model import LanguageModel
-from mingpt.inspection.probes import explicit_attention
 from mingpt.inspection.recorder import MAX_VALUE_POSITIONS, Recorder, Row
-from mingpt.model import IGNORED, KVCache
-from mingpt.sampling import takes_cache
-from mingpt.scoring import evaluating
-from mingpt.trainer import MEMORY_ADVICE, Callback, Trainer
+from mingpt.layers.kv_cache import KVCache, supports_cache
+from mingpt.model import IGNORED
+from mingpt.trainer import Callback, Trainer
 
 
 class _StepWatcher(Callback):
@@ -37,15 +38,18 @@ class _StepWatcher(Callback):
             n: float(p.grad.norm()) for n, p in trained.items() if p.grad is not None
         }
         after = sum(norm**2 for norm in self.grad_norms.values()) ** 0.5
-        note = f"gradient norm {float(trainer.grad_norm):.4g} -> {after:.4g}"
+        note = f"L2 norm of all gradients: {float(trainer.grad_norm):.4g} -> {after:.4g}"
         recorder.add("clip", note=note, grad_norm=float(trainer.grad_norm)).seconds = 0
         self.before = {name: parameter.detach().clone() for name, parameter in trained.items()}
         recorder.clock = time.perf_counter()
 
     def on_step_end(self, trainer: Trainer) -> None:
-        state = [tensor for entry in trainer.optimizer.state.values() for tensor in entry.values()]
-        note = f"{trainer.config.optimizer.name} at a rate of {trainer.learning_rate:.3g}"
-        self.recorder.add("optimizer", bytes=sum(tensor.nbytes for tensor in state), note=note)
+        entries = [entry for entry in trainer.optimizer.state.values() if isinstance(entry, dict)]
+        size = sum(t.nbytes for entry in entries for t in entry.values() if torch.is_tensor(t))
+        note = f"{type(trainer.optimizer).__name__} at a rate of {trainer.scheduler.used:.3g}"
+        if trainer.config.optimizer.has_own_schedule:
+            note += f" from {trainer.config.optimizer.schedule.rpartition(':')[2]}"
+        self.recorder.add("optimizer", bytes=size, note=f"{note}; the memory is its state")
         for name, before in self.before.items():
             update = trainer.model.get_parameter(name).detach() - before
             row = self.recorder.add(f"update.{name}", update, grad_norm=self.grad_norms[name])
@@ -59,13 +63,19 @@ def trace_model(
 
     The step moves the weights in memory, so `lm` should not be one that is still needed.
     """
+    if lm.lacks_own_optimizer:
+        raise UserError(
+            "This model was trained with an optimiser or schedule of its own, and a checkpoint "
+            "never runs code. If you trust that code, name the run: --config RUN"
+        )
     config = lm.config.with_values("trainer", compile=False, activation_checkpointing=False)
     if text is not None or dataset is None:
         ids = _example_ids(lm, text)
         dataset = [(ids[:-1], ids[1:])]
         config = config.with_values("trainer", batch_size=1)
-    with explaining_out_of_memory(MEMORY_ADVICE):
-        return _trace_step(Trainer(lm.model, dataset, config), lm.tokenizer, with_values)
+    trainer = Trainer(lm.model, dataset, config)
+    with trainer.engine.session():
+        return _trace_step(trainer, lm.tokenizer, with_values)
 
 
 def _example_ids(lm: LanguageModel, text: str | None) -> list[int]:
@@ -87,9 +97,8 @@ def _example_ids(lm: LanguageModel, text: str | None) -> list[int]:
 def _trace_step(trainer: Trainer, tokenizer: Tokenizer, with_values: bool) -> list[Row]:
     """Train one step and record it. Of several micro-batches, the first is shown."""
     model, runtime = trainer.model, trainer.runtime
-    batch = trainer.batch_for(trainer.step).parts(trainer.settings.micro_batch_size)[0]
-    with explicit_attention(model), runtime.autocast():  # kernels are slow on their first call
-        model(runtime.put(batch.x), runtime.put(batch.y))[1].backward()
+    batch = trainer.batches[0].parts(trainer.settings.micro_batch_size)[0]
+    kernels = _kernels_of_a_step(trainer, batch)
 
     recorder = Recorder(model, runtime, with_values)
     length = batch.x.shape[1] if batch.lengths is None else batch.lengths[0]
@@ -101,17 +110,36 @@ def _trace_step(trainer: Trainer, tokenizer: Tokenizer, with_values: bool) -> li
     row = recorder.add("ids", torch.tensor(whole), "T+1", note="the first example")
     row.values, row.seconds = whole[: MAX_VALUE_POSITIONS + 1] if with_values else None, 0
 
+    # The prediction comes first. After the update, the model would have been trained on this text.
+    prediction = _trace_next_token(model, runtime, ids, tokenizer, cached=False)
+    if supports_cache(model) and len(ids) > 1:
+        prediction += _trace_next_token(model, runtime, ids, tokenizer, cached=True)
+
     watcher = _StepWatcher(recorder)
     trainer.callbacks.append(watcher)
-    with explicit_attention(model), recorder.watching():
-        trainer.train_step()
+    first_row = len(recorder.rows)
+    for _ in range(1 + MAX_OVERFLOWS):  # float16 drops steps until its loss scale is low enough
+        del recorder.rows[first_row:]
+        recorder.counted.clear()
+        trainer.step = 0
+        with explicit_attention(model), recorder.watching():
+            trainer.train_step()
+        if not trainer.engine.has_overflowed:
+            break
     watcher.on_step_end(trainer)
-    trainer.callbacks.remove(watcher)
+    return [*recorder.rows, *prediction, kernels]
 
-    rows = recorder.rows + _trace_next_token(model, runtime, ids, tokenizer, cached=False)
-    if takes_cache(model) and len(ids) > 1:
-        rows += _trace_next_token(model, runtime, ids, tokenizer, cached=True)
-    return rows
+
+def _kernels_of_a_step(trainer: Trainer, batch: Batch) -> Row:
+    """Which fast kernels a real step uses. This also warms them up, as first calls are slow."""
+    model, runtime = trainer.model, trainer.runtime
+    x, y = runtime.to_device(batch.x), runtime.to_device(batch.y)
+    with runtime.autocast(), watching_kernels(model.train()) as names:
+        model(x, y)
+    with runtime.autocast(), explicit_attention(model):
+        loss = model(x, y)[1]
+    loss.backward()
+    return Row("kernels", note=", ".join(names) or "plain: only the modules as they are written")
 
 
 def _trace_next_token(
@@ -124,6 +152,7 @@ def _trace_next_token(
         with evaluating(model), explicit_attention(model):
             if cached:
                 model(x[:, :-1], cache=cache)
+                cache.advance(len(ids) - 1)
             with recorder.watching():
                 logits, _loss = model(x[:, -1:], cache=cache) if cached else model(x, None)
 
@@ -139,5 +168,7 @@ def _trace_next_token(
     total = recorder.add(f"{branch}.logits", logits[:, -1], "B V", note=note)
     total.flops = sum(row.flops for row in recorder.rows)
     total.seconds = sum(row.seconds for row in recorder.rows)
-    total.bytes += sum(buffer.nbytes for buffer in cache.buffers.values())
+    if cached:
+        size = sum(buffer.nbytes for buffers in cache.buffers.values() for buffer in buffers)
+        rows.append(Row(f"{branch}.cache", bytes=size, note="what all layers keep of S positions"))
     return [*rows, total]

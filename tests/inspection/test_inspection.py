@@ -70,7 +70,7 @@ def failures(sabotage=lambda model: None, *overrides):
     sabotage(experiment.model)
     data = experiment.data
     checks = list(Preflight(experiment.model, data.train, data.val, experiment.config).checks())
-    assert len(checks) == 9
+    assert len(checks) == 11
     return " ".join(check.name for check in checks if check.passed is False)
 
 
@@ -144,7 +144,7 @@ def test_tensorboard_gets_everything():
 
     assert page("samples").startswith("<pre><code># *a* &lt;script&gt;")
     assert "[B,H,T,T] = [4,2,16,16]" in page("shapes") and "n_layer: 2" in page("config")
-    labels = (run.folder / "projector/tokens.tsv").read_text("utf-8").splitlines()
+    labels = (run.folder / "00020/tokens/metadata.tsv").read_text("utf-8").splitlines()
     assert (
         labels[:3] == ["\\t", "\\n", "␣"] and len(labels) == mingpt.load(run).tokenizer.vocab_size
     )
