@@ -1,5 +1,6 @@
 """A model's loss over a dataset: what `val_loss` and `mingpt eval` report."""
 
+import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -17,7 +18,7 @@ from mingpt.hardware.memory import explaining_out_of_memory
 from mingpt.hardware.ranks import Ranks
 from mingpt.hardware.runtime import Runtime, evaluating
 from mingpt.inference.language_model import LanguageModel
-from mingpt.model import IGNORED
+from mingpt.model import GPT, IGNORED
 from mingpt.support.randomness import generators_preserved
 from mingpt.support.terminal import progress_bar
 
@@ -105,8 +106,14 @@ def evaluate(
 
     Windows do not overlap, and every token counts but the first of a stream.
     """
+    model, trained = lm.fast_model(), lm.config
+    if isinstance(model, GPT) and model.wpe is None and (block_size or 0) > model.config.block_size:
+        # Without a table of positions, a model can be tried on longer windows than it has seen.
+        trained = trained.with_values("model", block_size=block_size)
+        model = copy.copy(model)
+        model.config = trained.model
     dataset = dataset_to_score(
-        lm.config, lm.tokenizer, lm.data_fingerprint, data, block_size, config, encoding
+        trained, lm.tokenizer, lm.data_fingerprint, data, block_size, config, encoding
     )
     runtime = Runtime(next(lm.model.parameters()).device)
     with (
@@ -114,4 +121,4 @@ def evaluate(
         explaining_out_of_memory("Try --device cpu."),
         evaluating(lm.model),
     ):
-        return score(lm.fast_model(), dataset, runtime, tokenizer=lm.tokenizer, on_progress=advance)
+        return score(model, dataset, runtime, tokenizer=lm.tokenizer, on_progress=advance)

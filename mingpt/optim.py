@@ -8,7 +8,6 @@ import torch
 from torch import nn
 
 from mingpt.config import Config, OptimizerConfig, usercode
-from mingpt.errors import UserError
 from mingpt.loop.update_rules import Lion, Muon
 
 ROLES = ("matrix", "embedding", "head", "vector")  # a vector is a bias, or the gain of a norm
@@ -77,12 +76,4 @@ def make_schedule(config: Config) -> Callable[[int], float]:
     schedule, max_iters = config.optimizer.schedule, config.trainer.max_iters
     if not config.optimizer.has_own_schedule:
         return lambda step: learning_rate_factor(step, max_iters, config.optimizer)
-    function = usercode.load(schedule)
-
-    def checked(step: int) -> float:
-        factor = function(min(step, max_iters - 1), max_iters)
-        if factor is None or not 0 <= factor < math.inf:
-            raise UserError(f"{schedule} must return a number from 0 up, not {factor} at {step}.")
-        return float(factor)
-
-    return checked
+    return usercode.load_schedule(schedule, max_iters)

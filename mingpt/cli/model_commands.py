@@ -102,7 +102,7 @@ def _write(lm: "LanguageModel", prompts: list[str], options: dict[str, Any], as_
 def evaluate(
     model: common.Model = None,
     data: Annotated[str | None, Option(help="Score all of this file, folder or glob.")] = None,
-    block_size: Annotated[int | None, Option(help="Score in shorter windows.")] = None,
+    block_size: Annotated[int | None, Option(help="Score in windows of this length.")] = None,
     encoding: Annotated[str | None, Option(help="That of --data, if not UTF-8.")] = None,
     config: Annotated[
         str | None, Option(help="Score this config's validation split, and trust its classes.")

@@ -1,10 +1,11 @@
 """The user's own classes and functions, which only a config can name."""
 
 import inspect
+import math
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsFloat
 
 from mingpt.config.schema import Config
 from mingpt.config.section import Component
@@ -33,6 +34,22 @@ def load(path: str) -> Any:
     if not callable(getattr(module, name, None)):
         raise UserError(f"{place} has no '{name}'.{did_you_mean(name, vars(module))}")
     return getattr(module, name)
+
+
+def load_schedule(path: str, max_iters: int) -> Callable[[int], float]:
+    function = load(path)
+    try:
+        inspect.signature(function).bind(0, max_iters)
+    except TypeError as error:
+        raise UserError(f"{path} must take (step, max_iters): {error}.") from error
+
+    def schedule(step: int) -> float:
+        share = function(min(step, max_iters - 1), max_iters)
+        if not isinstance(share, SupportsFloat) or not 0 <= float(share) < math.inf:
+            raise UserError(f"{path} must return a number from 0 up. At step {step}: {share!r}")
+        return float(share)
+
+    return schedule
 
 
 def takes(component: Component, parameter: str) -> bool:

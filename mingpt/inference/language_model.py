@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
 import numpy as np
+import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
 
@@ -20,7 +21,8 @@ from mingpt.hardware.memory import explaining_out_of_memory
 from mingpt.hardware.runtime import evaluating
 from mingpt.inference.batching import Row, generate_batch
 from mingpt.inference.detokenizer import Detokenizer, Sample
-from mingpt.sampling import Sampler, generate
+from mingpt.layers.kv_cache import supports_cache
+from mingpt.sampling import Sampler, decode, generate, prefill
 
 LIST_SAMPLES = 10
 MAX_BATCH_ROWS = 512
@@ -105,6 +107,8 @@ class LanguageModel:
 
     def write(self, samples: list[Sample], options: SampleConfig) -> Iterator[str]:
         """Fill in the samples, a batch at a time. Yield the text of each token, which may be ''."""
+        if options.cache and self.config.model.has_own_code and not self._cache_works():
+            options = options.model_copy(update={"cache": False})
         seed = secrets.randbits(63) if options.seed is None else options.seed
         repeats: Counter[str] = Counter()
         rows = []
@@ -125,6 +129,20 @@ class LanguageModel:
             for first in range(0, len(rows), size):
                 batch = slice(first, first + size)
                 yield from self._write_batch(model, samples[batch], rows[batch], options)
+
+    @torch.inference_mode()
+    def _cache_works(self) -> bool:
+        """A user's layer may take the cache and not use it, and would then write the wrong text."""
+        block_size, options = self.config.model.block_size, SampleConfig()
+        if block_size < 3 or not supports_cache(self.model):
+            return False
+        ids = [token % self.tokenizer.vocab_size for token in (0, 1, 2)]
+        with evaluating(self.model):
+            expected, _ = prefill(self.model, [ids], block_size, options)
+            _, cache = prefill(self.model, [ids[:-1]], block_size, options)
+            assert cache
+            difference = np.abs(decode(self.model, ids[-1:], cache) - expected).max()
+        return difference <= 1e-3 * np.abs(expected).max()
 
     def _write_batch(
         self, model: nn.Module, samples: list[Sample], rows: list[Row], options: SampleConfig

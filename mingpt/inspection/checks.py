@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from mingpt.config import Config, SampleConfig
+from mingpt.config.usercode import MODEL_KEYS
 from mingpt.data.batches import collate, fixed_subset, spread
 from mingpt.data.datasets import ExampleDataset, TokenDataset
 from mingpt.evaluation import score
@@ -133,7 +134,9 @@ class Preflight:
                 change = max(change, _distance(model(edited, None)[0][:, :kept], logits[:, :kept]))
         advice = "Something mixes positions without a causal mask: look for a mean, norm or shift."
         name = "later tokens cannot change earlier logits"
-        return Check(name, change < TOLERANCE, f"they change by {change:.1e}", advice)
+        parts = (getattr(self.config.model, key) for key in MODEL_KEYS)
+        own = "".join(f", through {part.path.rpartition(':')[2]}" for part in parts if part)
+        return Check(name, change < TOLERANCE, f"they change by {change:.1e}{own}", advice)
 
     def _gradients(self) -> Iterator[Check]:
         """A few real steps, which also give the forecast its pace."""

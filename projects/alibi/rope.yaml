@@ -1,0 +1,4 @@
+extends: learned.yaml
+name: alibi-rope
+model:
+  position: rope
