@@ -98,4 +98,4 @@ class Saving(Callback):
 
 
 def _is_finite(trainer: Trainer) -> bool:
-    return not trainer.meter.first_bad_step and all_finite(trainer.model.parameters())
+    return trainer.meter.is_finite() and all_finite(trainer.model.parameters())

@@ -3,7 +3,7 @@
 import hashlib
 import math
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,7 @@ class Batch:
     def token_count(self) -> int:
         return self.x.numel() if self.lengths is None else int(self.lengths.sum())
 
-    @property
+    @cached_property
     def target_count(self) -> int:
         return self.y.numel() if self.y.is_floating_point() else int((self.y != IGNORED).sum())
 

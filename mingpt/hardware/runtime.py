@@ -1,8 +1,9 @@
 """A device and a precision, and what computing on them takes."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -28,9 +29,9 @@ class Runtime:
     def peak_flops(self) -> float | None:
         return peak_flops(self.device) if self.precision in DTYPES else None
 
-    def autocast(self) -> torch.autocast:
+    def autocast(self) -> AbstractContextManager[Any]:
         dtype = DTYPES.get(self.precision)
-        return torch.autocast(self.device.type, dtype, enabled=dtype is not None)
+        return torch.autocast(self.device.type, dtype) if dtype else nullcontext()
 
     def for_scoring(self) -> "Runtime":
         """A CPU scores in float32, so that a run's figures are those of `mingpt eval`."""

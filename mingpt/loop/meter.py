@@ -10,6 +10,8 @@ from mingpt.data.batches import Batch
 from mingpt.errors import Diverged
 from mingpt.hardware.runtime import Runtime
 
+MAX_UNCHECKED_STEPS = 1000
+
 
 class Meter:
     """Sums over the steps between two logged points.
@@ -20,7 +22,8 @@ class Meter:
     def __init__(self, runtime: Runtime) -> None:
         self.runtime = runtime
         self.loss_sum = torch.zeros((), device=runtime.device)
-        self.first_bad_step = torch.zeros((), dtype=torch.int64, device=runtime.device)
+        self.unchecked: list[Tensor] = []  # one number a step, which is finite if that step was
+        self.first_bad_step: int | None = None
         self.step = self.last_logged_step = self.tokens = 0
         self.seconds = self.started = 0.0
 
@@ -31,9 +34,9 @@ class Meter:
         self.step += 1
         self.grad_norm, self.lr = grad_norm, lr
         # In float16, gradients overflow now and then on purpose, and those steps are dropped.
-        watched = loss if self.runtime.precision == "float16" else loss + grad_norm
-        is_first_bad = ~watched.isfinite() & (self.first_bad_step == 0)
-        self.first_bad_step += is_first_bad * self.step
+        self.unchecked.append(loss if self.runtime.precision == "float16" else loss + grad_norm)
+        if len(self.unchecked) >= MAX_UNCHECKED_STEPS:
+            self.require_finite()
         self.loss_sum += loss
         self.tokens += batch.token_count
         self.seconds += time.perf_counter() - self.started
@@ -54,9 +57,18 @@ class Meter:
         self.last_logged_step, self.tokens, self.seconds = self.step, 0, 0.0
         return metrics
 
+    def is_finite(self) -> bool:
+        """Whether every loss and gradient so far was."""
+        if self.unchecked and self.first_bad_step is None:
+            flags = torch.stack(self.unchecked).isfinite().tolist()
+            if not all(flags):
+                self.first_bad_step = self.step - len(flags) + 1 + flags.index(False)
+        self.unchecked = []
+        return self.first_bad_step is None
+
     def require_finite(self) -> None:
-        if bad_step := int(self.first_bad_step):
-            raise Diverged(bad_step)
+        if not self.is_finite():
+            raise Diverged(self.first_bad_step or self.step)
 
     def state_dict(self) -> dict[str, Any]:
         return {"last_logged_step": self.last_logged_step, "loss_sum": self.loss_sum}
