@@ -4,9 +4,11 @@ import pytest
 import torch
 from conftest import assert_same_weights, random_gpt
 from torch import nn
+from torch.optim.lr_scheduler import LambdaLR, StepLR
 from torch.testing import assert_close
 from torch.utils.data import TensorDataset
 
+from mingpt import LanguageModel
 from mingpt.callbacks import EarlyStopping, Validation
 from mingpt.data import BOUNDARY, CharDataset, CharTokenizer
 from mingpt.errors import Diverged, UserError
@@ -178,3 +180,65 @@ def test_running_out_of_memory_names_micro_batch_size():
 
     with pytest.raises(UserError, match="micro_batch_size"):
         Trainer(Greedy(), TEXT, settings()).run()
+
+
+def rates_under(callback, **optimizer):
+    """The rate that the optimiser used at each step, and the one that was logged."""
+    used, logged = [], []
+
+    class Logged(Callback):
+        def on_step_end(self, trainer):
+            logged.append(trainer.metrics["lr"])
+
+    config = settings(max_iters=4, log_interval=1)
+    config["optimizer"] = {"learning_rate": 0.01, "schedule": "constant", "warmup_iters": 0}
+    config["optimizer"] |= optimizer
+    trainer = Trainer(random_gpt(), TEXT, config, [callback, Logged()])
+    trainer.optimizer.register_step_pre_hook(lambda o, *_: used.append(o.param_groups[0]["lr"]))
+    trainer.run()
+    assert logged == used
+    return used
+
+
+def test_the_log_holds_the_rate_that_a_callback_set():
+    class Halve(Callback):
+        def on_before_step(self, trainer):
+            for group in trainer.optimizer.param_groups:
+                group["lr"] /= 2
+
+    class Fix(Callback):
+        def on_step_end(self, trainer):
+            for group in trainer.optimizer.param_groups:
+                group["lr"] = 0.003
+
+    assert rates_under(Halve()) == [0.005] * 4
+    assert rates_under(Fix(), schedule="cosine") == [0.01, 0.003, 0.003, 0.003]
+
+
+@pytest.mark.parametrize("name", ["adamw", "lion", "muon"])
+@pytest.mark.parametrize(
+    "make, expected",
+    [
+        (lambda optimizer: StepLR(optimizer, 2, 0.1), [0.01, 0.01, 0.001, 0.001]),
+        (lambda optimizer: LambdaLR(optimizer, lambda n: 0.5**n), [0.01, 0.005, 0.0025, 0.00125]),
+    ],
+)
+def test_pytorchs_schedulers_work_on_the_optimiser(name, make, expected):
+    class Scheduling(Callback):
+        def on_start(self, trainer):
+            self.scheduler = make(trainer.optimizer)
+
+        def on_step_end(self, trainer):
+            self.scheduler.step()
+
+    assert rates_under(Scheduling(), name=name) == pytest.approx(expected)
+
+
+def test_a_bare_trainers_config_describes_its_model():
+    trainer = Trainer(random_gpt(vocab_size=TEXT.vocab_size), TEXT, {"trainer": {"max_iters": 5}})
+    before = torch.get_rng_state()
+    trainer.run()
+    assert torch.equal(torch.get_rng_state(), before)
+    assert trainer.config.optimizer.warmup_iters == 1
+    lm = LanguageModel(trainer.model, TEXT.tokenizer, trainer.config)
+    assert len(lm.generate("hello", max_new_tokens=40)) == 40

@@ -11,58 +11,15 @@ from pathlib import Path
 import pytest
 import torch
 from conftest import ROOT, assert_same_weights, prose, public_dataset, spawn, write
-from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
+from run_helpers import WITH_FAULTS, curve, last_weights, untimed_metrics
 
 import mingpt
 from mingpt.errors import Interrupted
 from mingpt.storage import checkpoint
 from mingpt.storage.runs import Run
 
-FAULTS = """
-import math, os, signal
-from mingpt.trainer import Callback
-
-class Fault(Callback):
-    def __init__(self):
-        self.steps_seen = 0
-
-    def on_step_end(self, trainer):
-        self.steps_seen += 1
-        trainer.log(steps_seen=self.steps_seen)
-        kind, _, step = os.environ.get("FAULT", "").partition("@")
-        if step == str(trainer.step):
-            if kind == "crash":
-                raise ZeroDivisionError
-            if kind == "nan":
-                trainer.model.wte.weight.data[:] = math.nan
-            for _ in range({"ctrl-c": 1, "twice": 2}.get(kind, 0)):
-                signal.raise_signal(signal.SIGINT)
-
-    def state_dict(self):
-        return {"steps_seen": self.steps_seen}
-
-    def load_state_dict(self, state):
-        self.steps_seen = state["steps_seen"]
-"""
-WITH_FAULTS = ["callbacks=[{path: 'faults.py:Fault'}]"]
+WIDE = ["model.n_embd=128", "model.n_layer=1", "model.block_size=64", "trainer.max_iters=12"]
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
-
-
-@pytest.fixture(autouse=True)
-def faults(project):
-    write("faults.py", FAULTS)
-
-
-def last_weights(run):
-    return checkpoint.read(Run(Path(run)).checkpoint("last")).weights
-
-
-def untimed_metrics(run):
-    return [line | {"tokens_per_second": 0} for line in run.metrics()]
-
-
-def curve(folder, tag="loss"):
-    return [(p.step, p.value) for p in EventAccumulator(str(folder)).Reload().Scalars(tag)]
 
 
 @pytest.mark.parametrize(
@@ -71,11 +28,20 @@ def curve(folder, tag="loss"):
         ("ctrl-c@20", []),
         ("ctrl-c@13", ["model.arch=modern", "optimizer.name=muon", "trainer.precision=bfloat16"]),
         ("crash@27", ["optimizer.name=lion", "data.source=names.txt", "data.format=lines"]),
+        # These are large enough for the fast kernels: oneDNN, bfloat16 and the chunked loss.
+        ("ctrl-c@5", [*WIDE, "trainer.precision=float32"]),
+        ("ctrl-c@5", [*WIDE, "model.arch=modern", "optimizer.name=muon", "model.n_embd=160"]),
+        pytest.param(
+            "crash@9",
+            [*WIDE, "model.n_embd=16", "data.source=many.txt", "trainer.batch_size=16"],
+            marks=pytest.mark.slow,
+        ),
         ("crash@3", ["data.tokenizer=bpe", "trainer.micro_batch_size=3"]),
     ],
 )
 def test_a_resumed_run_has_the_bits_and_logs_of_an_unbroken_one(monkeypatch, fault, overrides):
-    overrides = [*overrides, *WITH_FAULTS, "model.dropout=0.2", "trainer.max_iters=40"]
+    write("many.txt", "".join(map(chr, range(0x4E00, 0x4E00 + 5000))))
+    overrides = ["trainer.max_iters=40", *overrides, *WITH_FAULTS, "model.dropout=0.2"]
     overrides.append("trainer.checkpoint_interval=8")
     unbroken = mingpt.train("tiny.yaml", overrides)
     with monkeypatch.context() as patch, pytest.raises((Interrupted, ZeroDivisionError)):

@@ -1,3 +1,4 @@
+import functools
 import math
 
 import pytest
@@ -148,3 +149,43 @@ def test_tensorboard_gets_everything():
     assert (
         labels[:3] == ["\\t", "\\n", "␣"] and len(labels) == mingpt.load(run).tokenizer.vocab_size
     )
+
+
+def test_the_trace_predicts_before_it_updates(command):
+    run = mingpt.train("list.yaml", ["optimizer.warmup_iters=0", "optimizer.learning_rate=0.03"])
+    lm = mingpt.load(run)
+    chance, token = lm.model(torch.tensor([lm.prompt_ids("emma")]))[0][0, -1].softmax(-1).max(-1)
+    rows = trace(command, run, "--text", "emma")
+    for route in ("cached", "uncached"):
+        note = rows[f"generate.{route}.logits"]["note"]
+        assert note == f"next: '{lm.tokenizer.label(int(token))}' with p = {chance:.4f}"
+
+
+def test_the_numbers_of_a_whole_batch_add_up(command):
+    lines = command("trace", "tiny.yaml", "--values").out.splitlines()
+    shown, others, mean = (float(line.split()[-1]) for line in lines[-3:])
+    assert lines[-1].startswith("mean of all 64")
+    assert sum(float(line.split()[-1]) for line in lines[-19:-3]) == pytest.approx(shown, abs=1e-3)
+    assert (shown + others) / 64 == pytest.approx(mean, abs=1e-4)
+    rows = trace(command, "tiny.yaml")
+    assert rows["loss"]["note"].startswith(f"{mean:.4f}") and "L2 norm" in rows["clip"]["note"]
+    assert rows["generate.cached.cache"]["bytes"] == 2 * 2 * 16 * 16 * 4  # layers, k and v, T, C
+    assert rows["generate.cached.logits"]["bytes"] == rows["generate.uncached.logits"]["bytes"]
+
+
+def test_check_fails_a_model_that_decodes_wrongly_in_a_batch():
+    assert "in a batch" in failures(after("h.0.mlp", lambda y: y + y.mean(0, keepdim=True)))
+
+
+def test_check_fails_if_the_examples_do_not_fit(command):
+    write("long.txt", "\n".join(prose(10, seed).replace("\n", "") for seed in range(50)))
+    result = command("check", "list.yaml", "data.source=long.txt")
+    assert result.code == 1 and "FAIL  most examples fit the context: 100%" in result.out
+
+
+def test_float16s_dropped_steps_are_no_failure(monkeypatch, command):
+    high_scale = functools.partial(torch.amp.GradScaler, init_scale=2.0**26)
+    monkeypatch.setattr(torch.amp, "GradScaler", high_scale)
+    assert failures(lambda model: None, "trainer.precision=float16") == ""
+    rows = trace(command, "tiny.yaml", "--precision=float16")
+    assert 0 < rows["update.wte.weight"]["update_norm"] < 1
