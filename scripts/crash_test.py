@@ -9,6 +9,7 @@ a file system of a few megabytes that may be filled.
 import argparse
 import logging
 import random
+import re
 import subprocess
 import sys
 import tempfile
@@ -23,12 +24,12 @@ import psutil
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
+from mingpt.config import load_config
 from mingpt.storage import checkpoint
 from mingpt.storage.runs import Run
 
-# Saving at every step puts most moments inside a save.
 SETTINGS = """model.n_layer=1 model.n_embd=32 model.block_size=16 model.dropout=0.1
-trainer.batch_size=4 trainer.checkpoint_interval=1 trainer.log_interval=3 trainer.eval_interval=10
+trainer.batch_size=4 trainer.log_interval=3 trainer.eval_interval=10
 trainer.eval_tokens=256 trainer.snapshots=2 trainer.device=cpu sample.max_new_tokens=5"""
 
 Process = subprocess.Popen[str]
@@ -36,16 +37,18 @@ Process = subprocess.Popen[str]
 
 def launch(run: Run, steps: int) -> Process:
     begin = ["train", *SETTINGS.split(), f"trainer.max_iters={steps}", f"out_dir={run}"]
+    # Saving at every step puts most moments inside a save. The default interval puts few there.
+    begin.append(f"trainer.checkpoint_interval={random.choice([1, 250])}")
     words = ["resume", str(run)] if run.exists() else begin
     command = [sys.executable, "-m", "mingpt", *words]
     return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
 
 def wait_for_a_random_moment(process: Process) -> None:
-    """Up to a third of a second after it has taken the folder and begun to write."""
+    """Up to half a second after it has taken the folder and begun to write."""
     assert process.stderr
     any(line.startswith(("Resuming", "run ")) for line in process.stderr)
-    time.sleep(random.uniform(0, 0.3))
+    time.sleep(random.uniform(0, 0.5))
 
 
 def expect_end(process: Process, *exit_codes: int) -> str:
@@ -57,9 +60,30 @@ def expect_end(process: Process, *exit_codes: int) -> str:
 def kill(run: Run, steps: int) -> bool:
     process = launch(run, steps)
     wait_for_a_random_moment(process)
+    logged = run.metrics()
     process.kill()
     process.communicate()
+    check_after_kill(run, logged)
     return process.returncode != 0
+
+
+def check_after_kill(run: Run, logged: list[dict[str, Any]]) -> None:
+    """`sample` must give trained weights, and what was logged up to them must still be there."""
+    command = [sys.executable, "-m", "mingpt", "sample", str(run)]
+    sample = subprocess.run(command, capture_output=True, text=True)
+    metrics = run.metrics()
+    if not any(line["step"] > 1 for line in metrics) and sample.returncode == 2:
+        return  # it was killed before its first step was saved
+    assert sample.returncode == 0 and sample.stdout, sample.stderr
+    step = int(re.findall(r"Opened .*: step (\d+)", sample.stderr)[0])
+    assert step > 0, sample.stderr
+    last = run.saved("last")
+    assert last
+    kept = {line["step"]: line for line in metrics}
+    for line in logged:
+        assert line["step"] > last.step or line.items() <= kept[line["step"]].items()
+    interval = load_config(run.config_file).trainer.log_interval
+    assert kept.keys() >= set(range(0, last.step + 1, interval)), "a logged step is missing"
 
 
 def fill_disk(run: Run, steps: int, small_disk: Path | None) -> bool:

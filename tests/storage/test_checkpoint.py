@@ -10,7 +10,9 @@ import torch
 from conftest import ROOT, write
 from hypothesis import given
 from hypothesis import strategies as st
-from safetensors.torch import save_file
+from run_helpers import last_weights
+from safetensors.torch import load_file, save_file
+from torch.testing import assert_close
 
 import mingpt
 from mingpt.errors import RunFailed, UserError
@@ -88,3 +90,16 @@ def test_a_stored_run_of_format_1_loads_samples_the_same_and_resumes():
     run = mingpt.resume("stored/run", ["data.source=stored/text.txt", "trainer.max_iters=110"])
     assert [line["step"] for line in run.metrics()] == [0, 50, 100, 110]
     assert run.summary()["val_loss"] == pytest.approx(expected["val_loss at 110"], abs=1e-3)
+
+
+@pytest.mark.parametrize("name", ["paused_adamw", "paused_muon"])
+def test_an_unfinished_run_of_format_1_resumes_to_the_weights_that_it_would_have_had(name):
+    """Release 0.1.0 paused these at step 17, with `best` at step 0, and also finished them."""
+    shutil.copytree(FORMAT_1, "stored")
+    expected = load_file(f"stored/{name}.expected")
+    logits = mingpt.load(f"stored/{name}").model(torch.arange(16)[None])[0]
+    assert_close(logits, expected.pop("logits at step 17"), atol=1e-5, rtol=0)
+    run = mingpt.resume(f"stored/{name}", ["data.source=stored/text.txt"])
+    assert_close(last_weights(run), expected, atol=1e-4, rtol=0)
+    assert [change["key"] for change in run.changes()] == ["data.source"]
+    assert run.summary()["best_step"] == 30
