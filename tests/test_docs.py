@@ -31,6 +31,20 @@ def as_mingpt_words(line):
     return words[words.index("mingpt") + 1 :] if words[0] in ("mingpt", "torchrun") else None
 
 
+def assert_is_printed(block, printed):
+    """Each line must be one of the output's, up to spacing, timings and another CPU's rounding."""
+
+    def parsed(line):
+        line = re.sub(r"(?<=B) +\d+\.\d\d\b", "", line)  # the milliseconds, after the memory
+        parts = re.split(r"(\d+\.\d+)", "".join(f"{word} " for word in line.split()))
+        return parts[::2], [float(number) for number in parts[1::2]]
+
+    lines = [parsed(line) for line in printed.splitlines()]
+    for line in filter(str.strip, block.splitlines()):
+        words, numbers = parsed(line)
+        assert (words, pytest.approx(numbers, rel=0.01, abs=0.002)) in lines, line
+
+
 @pytest.fixture
 def reader(monkeypatch):
     """A checkout with the files that the docs imagine, where every run takes two steps."""
@@ -55,7 +69,7 @@ def reader(monkeypatch):
 @pytest.mark.slow
 @every_page
 def test_commands_and_snippets_run(page, command, reader):
-    names = {}
+    names, printed = {}, ""
     for language, block in re.findall(r"```(\w+)\n(.*?)```", page.read_text("utf-8"), re.DOTALL):
         if file := re.match(r"# (\S+\.(py|yaml))\n", block):
             write(file[1], block)
@@ -66,8 +80,25 @@ def test_commands_and_snippets_run(page, command, reader):
                 if words := as_mingpt_words(line):
                     result = command(*words)
                     assert result.code == 0, f"{line}\n{result.out}{result.err}"
+                    printed += result.out + result.err
         else:
             assert language == "text", "a YAML block starts with a comment that names its file"
+            # These two show what a model prints after a whole run. The tour has a test of its own.
+            if page not in (ROOT / "README.md", ROOT / "docs/tour.md"):
+                assert_is_printed(block, printed)
+
+
+def test_the_tour_shows_what_its_commands_print(command):
+    public_dataset("names")
+    blocks = re.findall(
+        r"```(\w+)\n(.*?)```", (ROOT / "docs/tour.md").read_text("utf-8"), re.DOTALL
+    )
+    train, trace = map(as_mingpt_words, blocks[0][1].splitlines())
+    assert command(*train, "trainer.device=cpu").code == 0
+    printed = command(*trace, "--device=cpu").out
+    shown = [block for language, block in blocks if language == "text"]
+    assert len(shown) == 8
+    assert_is_printed("".join(shown), printed)
 
 
 @every_page

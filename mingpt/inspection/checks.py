@@ -87,7 +87,8 @@ class Preflight:
         yield self._lengths()
 
     def _trainer(self, dataset: Any, config: Config, *callbacks: Callback) -> Trainer:
-        config = config.with_values("trainer", compile=False)
+        steps = max(config.trainer.max_iters, OVERFIT_STEPS)  # or the rate would soon be 0
+        config = config.with_values("trainer", compile=False, max_iters=steps)
         return Trainer(copy.deepcopy(self.model), dataset, config, callbacks)
 
     @torch.no_grad()

@@ -34,7 +34,9 @@ def onednn(monkeypatch):
 
 def wide_lm(precision, width=384):
     model = random_gpt(n_layer=1, n_embd=width)
-    return LanguageModel(model, LETTERS, Config(), precision)
+    for parameter in model.parameters():
+        parameter.data.mul_(16).round_().div_(16)  # so that a sum does not depend on their order
+    return LanguageModel(model, LETTERS, Config(model=model.config), precision)
 
 
 @pytest.mark.skipif(not processor.HAS_ONEDNN, reason="needs oneDNN on x86")
@@ -114,7 +116,7 @@ def test_generation_uses_the_present_weights(onednn, precision):
     for weight in (lm.model.h[0].mlp.c_fc.weight, lm.model.h[0].mlp.c_proj.weight):
         before = lm.generate(temperature=0, max_new_tokens=20)
         weight.data.copy_(weight.data.flip(0))  # its sum and its version stay the same
-        fresh = LanguageModel(copy.deepcopy(lm.model), LETTERS, Config(), precision)
+        fresh = LanguageModel(copy.deepcopy(lm.model), LETTERS, lm.config, precision)
         after = lm.generate(temperature=0, max_new_tokens=20)
         assert before != after == fresh.generate(temperature=0, max_new_tokens=20)
 
