@@ -118,7 +118,7 @@ class GPT(nn.Module):
         self.loss = TokenLoss()
         if config.tie_head:
             self.lm_head.weight = self.wte.weight  # one matrix both reads and writes tokens
-        layers.add_token_shifts(self, config, Block)  # optional
+        layers.rewire_blocks(self, config, Block)  # optional
         self.init_weights()
 
     def init_weights(self) -> None:

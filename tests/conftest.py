@@ -18,7 +18,7 @@ from mingpt.data.download import DATASETS
 from mingpt.model import GPT
 
 ROOT = Path(__file__).parent.parent
-ARCHS = ["gpt2", "microgpt", "llama", "modern"]
+ARCHS = ["gpt2", "microgpt", "llama", "hybrid", "modern"]
 TINY = """\
 data: {source: text.txt}
 model: {n_layer: 2, n_head: 2, n_embd: 16, block_size: 16}

@@ -16,7 +16,9 @@ def test_each_parameter_is_in_one_group_and_only_matrices_decay(arch):
     assert sorted(id(p) for g in groups for p in g["params"]) == sorted(map(id, model.parameters()))
     for group in groups:
         for key in group["names"]:
-            is_matrix = key.endswith(("c_attn.weight", "c_proj.weight", "c_fc.weight"))
+            is_matrix = key.endswith(
+                ("c_attn.weight", "c_in.weight", "c_proj.weight", "c_fc.weight")
+            )
             assert (group["weight_decay"] > 0) == (is_matrix or key == "lm_head.weight")
             assert (group["role"] == "matrix") == is_matrix
 

@@ -7,7 +7,7 @@ from mingpt.callbacks.occasional import Occasional
 from mingpt.callbacks.tensorboard import TensorBoard
 from mingpt.data.batches import collate, spread
 from mingpt.hardware.devices import all_finite
-from mingpt.inspection.probes import attention_cores, attention_weights
+from mingpt.inspection.probes import attention_cores, attention_layers, attention_weights
 from mingpt.trainer import Callback, Trainer
 
 TIME_SHARE = 0.02
@@ -62,7 +62,8 @@ class Internals(Callback):
             return
         example = collate(trainer.dataset, spread(trainer.dataset, 1), seed=0)
         x = trainer.runtime.to_device(example.x[:, :MAX_MAP_POSITIONS])
-        for layer, weights in enumerate(attention_weights(trainer.model, x)):
+        layers = attention_layers(trainer.model)
+        for layer, weights in zip(layers, attention_weights(trainer.model, x), strict=False):
             maps = weights[0].float().cpu().nan_to_num()  # [H, T, T]
             maps = maps / maps.amax(dim=-1, keepdim=True).clamp(min=1e-9)  # each row to its peak
             picture = torch.cat(list(nn.functional.pad(maps, (0, 1), value=0.5)), dim=1)

@@ -10,11 +10,13 @@ _GPT2: dict[str, Any] = {
     "final_norm": True,
     "qk_norm": False,
     "token_shift": False,
+    "layer_pattern": "a",
     "activation": "gelu_tanh",
     "mlp_ratio": 4.0,
     "bias": True,
     "tie_head": True,
     "init_std": 0.02,
+    "embedding_std": None,
     "output_init": "scaled",
 }
 _PLAIN = _GPT2 | {"norm": "rmsnorm", "bias": False, "tie_head": False}
@@ -32,6 +34,18 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {
     },
     # SwiGLU has three matrices where the others have two: 8/3 keeps the parameter count.
     "llama": _PLAIN | {"position": "rope", "activation": "swiglu", "mlp_ratio": 8 / 3},
+    # The layout of LFM2: Llama with normalised queries and keys, and convolutions in some blocks.
+    "hybrid": _PLAIN
+    | {
+        "position": "rope",
+        "qk_norm": True,
+        "layer_pattern": "ca",
+        "activation": "swiglu",
+        "mlp_ratio": 2.0,
+        "init_std": 0.06,
+        "embedding_std": 0.5,
+        "output_init": "zero",
+    },
     "modern": _PLAIN
     | {
         "position": "rope",

@@ -38,7 +38,7 @@ class LoraConfig(Section):
 class ModelConfig(Section):
     """The network. The defaults shown are those of `arch: gpt2`."""
 
-    arch: Literal["gpt2", "microgpt", "llama", "modern"] = "gpt2"
+    arch: Literal["gpt2", "microgpt", "llama", "hybrid", "modern"] = "gpt2"
     """Defaults for the fields from `position` to `output_init`."""
     size: (
         Literal["gpt-nano", "gpt-micro", "gpt-mini", "gpt2", "gpt2-medium", "gpt2-large", "gpt2-xl"]
@@ -77,6 +77,8 @@ class ModelConfig(Section):
     """A norm on each head's queries and keys."""
     token_shift: bool = False
     """Each sublayer also reads a learned share of the previous position's input."""
+    layer_pattern: Annotated[str, Field(pattern="^[ac]{1,1024}$")] = "a"
+    """A letter for each block, repeated as needed: `a` is attention, `c` a short convolution."""
     activation: Literal["gelu_tanh", "gelu", "relu", "relu2", "swiglu"] = "gelu_tanh"
     """The MLP's non-linearity."""
     mlp_ratio: Annotated[Positive, Field(le=1024)] = 4.0
@@ -87,6 +89,8 @@ class ModelConfig(Section):
     """The head shares its matrix with the token embeddings."""
     init_std: Annotated[Positive, Field(le=100)] = 0.02
     """The standard deviation of the first weights."""
+    embedding_std: Annotated[Positive, Field(le=100)] | None = None
+    """That of the token embeddings. Null, or with a tied head: `init_std`."""
     output_init: Literal["scaled", "normal", "zero"] = "scaled"
     """How `c_proj` starts: divided by √(2·n_layer), like the rest, or (an untied head too) at 0."""
     norm_eps: Positive = 1e-5
@@ -133,8 +137,13 @@ class ModelConfig(Section):
         """The MLP's first layer gives SwiGLU a gate beside each value."""
         return self.mlp_width * (2 if self.activation == "swiglu" else 1)
 
+    def has_attention(self, block: int) -> bool:
+        return self.layer_pattern[block % len(self.layer_pattern)] == "a"
+
     def std_of(self, layer: str) -> float:
         """The standard deviation of a layer's first weights."""
+        if layer == "wte" and self.embedding_std and not self.tie_head:
+            return self.embedding_std
         is_output = layer.endswith("c_proj")  # each of these adds to the residual stream
         if self.output_init == "zero" and (is_output or layer == "lm_head"):
             return 0.0
@@ -150,6 +159,9 @@ class ModelConfig(Section):
         if self.block_class and self.token_shift:
             message = "token_shift rewires the built-in block. With a block_class, set it to false"
             yield ("token_shift", "block_class"), message
+        if "c" in self.layer_pattern and (self.block_class or self.token_shift):
+            message = "a convolution in layer_pattern goes with neither token_shift nor block_class"
+            yield ("layer_pattern", "token_shift", "block_class"), message
         if self.lora and not self.init_from:
             yield ("lora",), "lora adapts trained weights: name them in init_from"
         if self.init_from and not {"n_embd", "n_head"} <= self.model_fields_set:

@@ -12,7 +12,7 @@ from torch.overrides import TorchFunctionMode
 from mingpt.config import Component, ModelConfig, usercode
 from mingpt.errors import UserError
 from mingpt.hardware import devices, memory
-from mingpt.layers import add_token_shifts
+from mingpt.layers import rewire_blocks
 from mingpt.layers.kv_cache import WithoutCache
 from mingpt.model import GPT, Block, CausalSelfAttention, MakeModule
 
@@ -20,7 +20,7 @@ from mingpt.model import GPT, Block, CausalSelfAttention, MakeModule
 def build_model(config: ModelConfig, initialise: bool = True) -> nn.Module:
     if config.class_:
         model = usercode.construct(config.class_, must_be=nn.Module, config=config)
-        add_token_shifts(model, config, Block)  # in case it is made of our blocks
+        rewire_blocks(model, config, Block)  # in case it is made of our blocks
         return model
     size = size_of(config)
     what = f"A model of {size:,} parameters"

@@ -12,4 +12,10 @@ def training_flops_per_token(model: nn.Module) -> int:
     matrices = [layer.weight for layer in model.modules() if isinstance(layer, nn.Linear)]
     products = sum((6 if weight.requires_grad else 4) * weight.numel() for weight in matrices)
     config = model.config
-    return products + 12 * config.n_layer * config.n_embd * config.block_size
+    return (
+        products
+        + 12
+        * sum(map(config.has_attention, range(config.n_layer)))
+        * config.n_embd
+        * config.block_size
+    )

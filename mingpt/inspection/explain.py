@@ -16,7 +16,7 @@ from mingpt.hardware.devices import count_parameters
 from mingpt.hardware.kernels import explicit_attention
 from mingpt.hardware.runtime import evaluating
 from mingpt.inference.language_model import LanguageModel
-from mingpt.inspection.probes import attention_cores, blocks_of, outputs_of
+from mingpt.inspection.probes import attention_cores, attention_layers, blocks_of, outputs_of
 from mingpt.model import GPT
 from mingpt.sampling import apply_repetition_penalty
 
@@ -70,7 +70,10 @@ def _measure(lm: LanguageModel, ids: list[int]) -> dict[str, Any]:
         "losses": _rounded(losses),
         "next": distributions,
         "lens": [{"ids": top.indices.tolist(), "p": _rounded(top.values)} for top in lens],
-        "attention": [{"heads": w.shape[1], "weights": _triangles(w[0])} for w in weights],
+        "attention": [
+            {"block": block, "heads": w.shape[1], "weights": _triangles(w[0])}
+            for block, w in zip(attention_layers(model), weights, strict=False)
+        ],
         "labels": {token: lm.tokenizer.label(token) for token in named},
         "vocabulary": size,
     }

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from mingpt.hardware.kernels import explicit_attention
 from mingpt.hardware.runtime import evaluating
-from mingpt.layers.token_shift import TokenShiftBlock
+from mingpt.layers.block_variants import BLOCK_VARIANTS
 from mingpt.model import GPT, AttentionCore, Block
 
 
@@ -15,10 +15,16 @@ def attention_cores(model: nn.Module) -> list[AttentionCore]:
     return [module for module in model.modules() if isinstance(module, AttentionCore)]
 
 
+def attention_layers(model: nn.Module) -> list[int]:
+    """The number of the block that each attention is in. In a hybrid, some blocks have none."""
+    numbers = {part: n for n, block in enumerate(blocks_of(model)) for part in block.modules()}
+    return [numbers.get(core, place) for place, core in enumerate(attention_cores(model))]
+
+
 def blocks_of(model: nn.Module) -> list[nn.Module]:
     if isinstance(model, GPT):
         return list(model.h)
-    return [module for module in model.modules() if isinstance(module, Block | TokenShiftBlock)]
+    return [module for module in model.modules() if isinstance(module, (Block, *BLOCK_VARIANTS))]
 
 
 @contextmanager

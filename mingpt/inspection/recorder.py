@@ -143,7 +143,10 @@ class Recorder:
         elif isinstance(module, AttentionCore):
             self._attention_output(name.removesuffix(".core"), output)
         elif module in self.blocks:
-            note = own_class or "x + attention + MLP"
+            note = (
+                own_class
+                or f"x + {'convolution' if hasattr(module, 'conv') else 'attention'} + MLP"
+            )
             self.add(f"{name}.output", output, "B T C", parameters=size, note=note)
         elif isinstance(module, TokenLoss):
             row = self.add("loss", output, note=f"{output.item():.4f}, the mean of -ln p(target)")

@@ -14,6 +14,7 @@ from mingpt.hardware.kernels import explicit_attention
 from mingpt.hardware.kernels.usage import watching_kernels
 from mingpt.hardware.runtime import Runtime, evaluating
 from mingpt.inference.language_model import LanguageModel
+from mingpt.inspection.probes import attention_layers
 from mingpt.inspection.recorder import MAX_VALUE_POSITIONS, Recorder, Row
 from mingpt.layers.kv_cache import KVCache, supports_cache
 from mingpt.model import IGNORED
@@ -157,7 +158,8 @@ def _trace_next_token(
                 logits, _loss = model(x[:, -1:], cache=cache) if cached else model(x, None)
 
     branch = "generate.cached" if cached else "generate.uncached"
-    telling = {"x": "x", "h.0.attn.k": "k", "h.0.attn.scores": "scores"}
+    first = f"h.{min(attention_layers(model), default=0)}.attn"
+    telling = {"x": "x", f"{first}.k": "k", f"{first}.scores": "scores"}
     rows = [
         Row(f"{branch}.{telling[row.name]}", row.shape, row.symbols, row.dtype)
         for row in recorder.rows

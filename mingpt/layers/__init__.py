@@ -1,6 +1,7 @@
 """What later architectures add to the GPT of model.py, and the cache that generation uses."""
 
 from mingpt.layers.activations import make_activation
+from mingpt.layers.block_variants import rewire_blocks
 from mingpt.layers.kv_cache import KVCache
 from mingpt.layers.norms import make_norm
 from mingpt.layers.position_ids import distances, key_mask, positions
@@ -9,11 +10,9 @@ from mingpt.layers.queries_and_keys import (
     query_key_parts,
     repeat_shared_heads,
 )
-from mingpt.layers.token_shift import add_token_shifts
 
 __all__ = [
     "KVCache",
-    "add_token_shifts",
     "distances",
     "key_mask",
     "make_activation",
@@ -22,4 +21,5 @@ __all__ = [
     "positions",
     "query_key_parts",
     "repeat_shared_heads",
+    "rewire_blocks",
 ]

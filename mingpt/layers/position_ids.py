@@ -3,7 +3,8 @@
 import math
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
+from torch.nn import functional as F
 
 from mingpt.layers.kv_cache import KVCache
 
@@ -35,3 +36,15 @@ def key_mask(x: Tensor, cache: KVCache | None, window: int | None) -> Tensor | f
         return torch.where((distance < 0) | (distance >= (window or math.inf)), -math.inf, 0.0)
 
     return cache.shared(("mask", x.shape[1], window), compute) if cache else compute()
+
+
+def delayed(x: Tensor, count: int, cache: KVCache | None, layer: nn.Module) -> list[Tensor]:
+    """[B, T, C] as it was `count` positions earlier, and so on down to 1. It starts with zeros."""
+    T = x.shape[1]
+    history = cache.update(layer, x[:, None])[0][:, 0] if cache else x  # [B, S, C]
+    if cache and cache.is_ragged:
+        padded, places = F.pad(history, (0, 0, count, 0)), positions(x, cache)[:, :, None]
+        return [padded.take_along_dim(places + start, dim=1) for start in range(count)]
+    if (missing := T + count - history.shape[1]) > 0:
+        history = F.pad(history, (0, 0, missing, 0))
+    return [history[:, -T - delay : -delay] for delay in range(count, 0, -1)]

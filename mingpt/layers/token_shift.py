@@ -2,10 +2,10 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from mingpt.config import ModelConfig
 from mingpt.layers.kv_cache import KVCache
+from mingpt.layers.position_ids import delayed
 
 
 class TokenShift(nn.Module):
@@ -16,11 +16,7 @@ class TokenShift(nn.Module):
         self.share = nn.Parameter(torch.full([config.n_embd], 0.3))
 
     def forward(self, x: Tensor, cache: KVCache | None = None) -> Tensor:
-        history = cache.update(self, x[:, None])[0][:, 0] if cache else x  # [B, S, C]
-        previous = F.pad(history, (0, 0, 1, -1))  # [B, S, C], moved one position on
-        if cache:
-            places = cache.positions(x.shape[1], x.device)[:, :, None]
-            previous = previous.take_along_dim(places, dim=1)  # [B, T, C]
+        (previous,) = delayed(x, 1, cache, self)  # [B, T, C]
         return x + self.share.to(x.dtype) * previous
 
 
@@ -36,11 +32,3 @@ class TokenShiftBlock(nn.Module):
     def forward(self, x: Tensor, cache: KVCache | None = None) -> Tensor:
         x = x + self.attn(self.shift_1(self.ln_1(x), cache), cache)
         return x + self.mlp(self.shift_2(self.ln_2(x), cache))
-
-
-def add_token_shifts(model: nn.Module, config: ModelConfig, block_class: type[nn.Module]) -> None:
-    """If the config asks for it, replace each `block_class` in the model by a TokenShiftBlock."""
-    if config.token_shift:
-        for name, module in list(model.named_modules()):
-            if type(module) is block_class:
-                model.set_submodule(name, TokenShiftBlock(module, config))

@@ -102,7 +102,7 @@ function drawAttention() {
     +dataset.layer === state.layer && +dataset.head === state.head));
   const row = attentionRow(state.layer, state.head, state.position), peak = Math.max(...row);
   byId("head-name").textContent =
-    `Layer ${state.layer}, head ${state.head}: ${percent(peak)} on ${quoted(row.indexOf(peak))}`;
+    `Layer ${data.attention[state.layer].block}, head ${state.head}: ${percent(peak)} on ${quoted(row.indexOf(peak))}`;
   byId("attended").replaceChildren(...tokenStrip("span", (key) => key < row.length
     ? { amount: row[key] / peak, attributes: { title: percent(row[key]), "data-weight": row[key] } }
     : { amount: 0, attributes: { class: "later" } }));
@@ -186,11 +186,11 @@ function build() {
     amount: Math.min(1, (data.losses[place - 1] ?? 0) / uniformLoss),
     attributes: { role: "option", "data-position": place },
   })));
-  byId("heads").append(...data.attention.map(({ heads }, layer) => {
+  byId("heads").append(...data.attention.map(({ block, heads }, layer) => {
     const row = make("div", "", { role: "row" });
-    row.append(make("span", layer, { role: "rowheader" }));
+    row.append(make("span", block, { role: "rowheader" }));
     for (let head = 0; head < heads; head++) {
-      const name = `Layer ${layer}, head ${head}`;
+      const name = `Layer ${block}, head ${head}`;
       const button = make("button", "", { class: "head", role: "gridcell", title: name,
         "aria-label": name, "data-layer": layer, "data-head": head });
       button.append(make("canvas", "", { height: 1 }));
