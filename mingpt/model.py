@@ -1,8 +1,9 @@
 """A GPT, from the inside out: attention, the MLP, a block, the whole network.
 
 B is the batch size, T the number of positions, C the width, H the number of heads, D = C / H the
-size of a head and V the size of the vocabulary. Two things here are not in the Transformer paper,
-and a first reading can skip them. `cache` is only used to generate text (see sampling.py). The
+size of a head and V the size of the vocabulary. Layers have the names that GPT-2's files give them.
+
+A first reading can skip two things. `cache` is only used to generate text (see sampling.py). The
 lines marked "optional" switch on parts of later architectures, and do nothing in GPT-2.
 """
 
@@ -26,10 +27,11 @@ class CausalSelfAttention(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
-        self.c_attn = nn.Linear(config.n_embd, sum(config.qkv_widths), config.bias)  # C to 3C
+        C = config.n_embd
+        self.c_attn = nn.Linear(C, sum(config.qkv_widths), bias=config.bias)  # C to 3C: q, k and v
         self.q_norm, self.k_norm, self.rope = layers.query_key_parts(config)  # optional
         self.core = AttentionCore(config)
-        self.c_proj = nn.Linear(config.n_embd, config.n_embd, config.bias)
+        self.c_proj = nn.Linear(C, C, bias=config.bias)  # the output projection
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, x: Tensor, cache: KVCache | None = None) -> Tensor:
@@ -39,13 +41,13 @@ class CausalSelfAttention(nn.Module):
         q, k, v = (z.view(B, T, -1, D).transpose(1, 2) for z in (q, k, v))  # each [B, H, T, D]
         q, k = layers.normalise_and_rotate(self, q, k, cache)  # optional
         if cache is not None:
-            k, v = cache.update(self, k, v)  # those of the earlier positions, and then these
+            k, v = cache.update(self, k, v)  # prepend the keys and values of earlier positions
         y = self.core(q, k, v, self.score_bias(x, cache))  # [B, H, T, D]
         y = y.transpose(1, 2).reshape(B, T, C)  # the heads side by side
         return self.dropout(self.c_proj(y))  # [B, T, C]
 
     def score_bias(self, x: Tensor, cache: KVCache | None) -> Tensor | float:
-        """An optional term for the scores, which is 0 in GPT-2. projects/alibi overrides it."""
+        """An optional term for the scores, beside AttentionCore's causal mask. It is 0 in GPT-2."""
         return layers.key_mask(x, cache, self.config.window)
 
 
@@ -62,7 +64,8 @@ class AttentionCore(nn.Module):
         S = k.shape[2]  # the number of keys: T, plus any that come from the cache
         k, v = layers.repeat_shared_heads(k, v, H)  # optional
         scores = (q / math.sqrt(D)) @ k.transpose(2, 3)  # [B, H, T, S]
-        causal_mask = scores.new_full((T, S), -math.inf).triu(S - T + 1)  # -inf for later keys
+        # Later keys get -inf, and so a weight of 0. Without a cache S = T, and this is triu(1).
+        causal_mask = scores.new_full((T, S), -math.inf).triu(S - T + 1)
         scores += causal_mask + bias
         weights = self.softmax(scores)  # [B, H, T, S], and each row sums to 1
         return self.dropout(weights) @ v  # [B, H, T, D]
@@ -73,9 +76,9 @@ class MLP(nn.Module):
 
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
-        self.c_fc = nn.Linear(config.n_embd, config.fc_width, config.bias)  # C to 4C
+        self.c_fc = nn.Linear(config.n_embd, config.fc_width, bias=config.bias)  # C to 4C
         self.activation = layers.make_activation(config)  # nn.GELU in GPT-2
-        self.c_proj = nn.Linear(config.mlp_width, config.n_embd, config.bias)  # 4C to C
+        self.c_proj = nn.Linear(config.mlp_width, config.n_embd, bias=config.bias)  # 4C to C
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -108,25 +111,32 @@ class GPT(nn.Module):
         super().__init__()
         self.config = config
         C, V = config.n_embd, config.vocab_size
-        self.wte = nn.Embedding(V, C)  # a vector for each token
+        self.wte = nn.Embedding(V, C)  # the token embeddings
+        # The position embeddings are learned, where the paper has fixed sines and cosines.
         self.wpe = nn.Embedding(config.block_size, C) if config.position == "learned" else None
         self.ln_e = layers.make_norm(config) if config.embedding_norm else nn.Identity()  # optional
         self.dropout = nn.Dropout(config.dropout)
-        self.h = nn.ModuleList(block(config) for _ in range(config.n_layer))
-        self.ln_f = layers.make_norm(config) if config.final_norm else nn.Identity()
+        self.h = nn.ModuleList(block(config) for _ in range(config.n_layer))  # the hidden layers
+        self.ln_f = layers.make_norm(config) if config.final_norm else nn.Identity()  # final norm
         self.lm_head = nn.Linear(C, V, bias=False)
         self.loss = TokenLoss()
         if config.tie_head:
-            self.lm_head.weight = self.wte.weight  # one matrix both reads and writes tokens
+            self.lm_head.weight = self.wte.weight  # weight tying: the two share one matrix
         layers.rewire_blocks(self, config, Block)  # optional
         self.init_weights()
 
     def init_weights(self) -> None:
-        """Matrices start as small random numbers, and biases at zero."""
+        """Matrices start as small random numbers, and biases at zero.
+
+        In GPT-2 their standard deviation is 0.02. It is smaller for each `c_proj`, because all of
+        their outputs add up along the residual connections.
+        """
         for name, parameter in self.named_parameters():
             layer, _, kind = name.rpartition(".")
             if isinstance(self.get_submodule(layer), nn.Linear | nn.Embedding):
-                nn.init.normal_(parameter, std=0 if kind == "bias" else self.config.std_of(layer))
+                nn.init.normal_(parameter, std=self.config.std_of(layer))
+                if kind == "bias":
+                    nn.init.zeros_(parameter)
 
     def forward(
         self,
@@ -134,12 +144,12 @@ class GPT(nn.Module):
         targets: Tensor | None = None,  # [B, T]: the token that follows each of `ids`
         *,
         cache: KVCache | None = None,
-        logits_at: Tensor | None = None,  # [B]: to generate, one position a row needs logits
+        logits_at: Tensor | None = None,  # [B]: compute logits only at this position of each row
     ) -> tuple[Tensor, Tensor | None]:
         positions = layers.positions(ids, cache, self.config.block_size)  # 0, 1, ... T - 1
         x = self.wte(ids)  # [B, T, C]
         if self.wpe is not None:
-            x = x + self.wpe(positions)  # a vector for each position
+            x = x + self.wpe(positions)
         x = self.dropout(self.ln_e(x))
         for block in self.h:
             x = block(x, cache)  # [B, T, C]
@@ -159,4 +169,5 @@ class TokenLoss(nn.Module):
 
     def forward(self, logits: Tensor, targets: Tensor) -> Tensor:  # [B·T, V] and [B·T]
         total = F.cross_entropy(logits, targets, ignore_index=IGNORED, reduction="sum")
+        # PyTorch's own mean would be NaN if every target were ignored.
         return total / torch.count_nonzero(targets != IGNORED).clamp(min=1)

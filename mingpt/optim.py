@@ -15,6 +15,7 @@ ROLES = ("matrix", "embedding", "head", "vector")  # a vector is a bias, or the 
 
 def parameter_groups(model: nn.Module, config: OptimizerConfig) -> list[dict[str, Any]]:
     """One group for each role. Weight decay is for the matrices of linear layers only."""
+    peak_rate = config.learning_rate or 0.0  # a Trainer has filled this in
     members: dict[Any, dict[str, nn.Parameter]] = {role: {} for role in ROLES}
     for name, parameter in model.named_parameters():  # a tied matrix comes once, as an embedding
         if parameter.requires_grad:
@@ -25,7 +26,7 @@ def parameter_groups(model: nn.Module, config: OptimizerConfig) -> list[dict[str
             "names": list(parameters),
             "params": list(parameters.values()),
             "weight_decay": config.weight_decay if role in ("matrix", "head") else 0.0,
-            "lr": (config.learning_rate or 0.0) * config.lr_scale.get(role, 1.0),
+            "lr": peak_rate * config.lr_scale.get(role, 1.0),
         }
         for role, parameters in members.items()
         if parameters
@@ -42,17 +43,19 @@ def role_of(name: str, model: nn.Module) -> str:
 
 
 def learning_rate_factor(step: int, max_iters: int, config: OptimizerConfig) -> float:
-    """The share of the peak rate for the update that follows `step` finished ones."""
-    if step < config.warmup_iters:
+    """The learning rate at `step`, as a fraction of its peak. Steps count from 0."""
+    if step < config.warmup_iters:  # a straight line up to the peak
         return (step + 1) / config.warmup_iters
     decay_steps = (config.decay_iters or max_iters) - config.warmup_iters
     progress = min(1.0, (step - config.warmup_iters) / max(1, decay_steps))
-    height = {
-        "cosine": (1 + math.cos(math.pi * progress)) / 2,
-        "linear": 1 - progress,
-        "constant": 1.0,
-        "wsd": min(1.0, (1 - progress) / config.decay_fraction),  # warm-up, stable, decay
-    }[config.schedule]
+    if config.schedule == "cosine":
+        height = (1 + math.cos(math.pi * progress)) / 2
+    elif config.schedule == "linear":
+        height = 1 - progress
+    elif config.schedule == "wsd":  # warm-up, stable, decay
+        height = min(1.0, (1 - progress) / config.decay_fraction)
+    else:
+        height = 1.0
     return config.min_lr_fraction + (1 - config.min_lr_fraction) * height
 
 

@@ -42,7 +42,7 @@ def prefill(
 ) -> tuple[Floats, KVCache | None]:
     """Read whole contexts. Return the logits of each one's next token, [B, V], and a cache.
 
-    The cache holds every layer's keys and values, which are all that later tokens need of these.
+    The cache holds the keys and values of every layer, so these tokens need not be read again.
     """
     device = next(model.parameters()).device
     lengths = [len(context) for context in contexts]
@@ -50,7 +50,8 @@ def prefill(
     ids = torch.tensor([c + [0] * (max(lengths) - len(c)) for c in contexts], device=device)
     last = torch.tensor(lengths, device=device) - 1
     if not (options.cache and supports_cache(model)):
-        return model(ids, None)[0][range(len(ids)), last].float().cpu().numpy(), None
+        logits = model(ids, None)[0]  # [B, T, V]
+        return logits[range(len(ids)), last].float().cpu().numpy(), None
     cache = KVCache(len(ids), capacity=min(block_size, max(lengths) + options.max_new_tokens))
     logits, _ = model(ids, cache=cache, logits_at=last)  # [B, 1, V]
     cache.set_lengths(lengths)
@@ -68,8 +69,8 @@ def decode(model: nn.Module, tokens: list[int], cache: KVCache) -> Floats:
 def slide(context: list[int], block_size: int, options: SampleConfig) -> list[int]:
     """Drop the start of a context that is too long.
 
-    That moves every token to a new position and so voids the cache. Dropping many tokens at once
-    makes it rare.
+    Every token then has a new position, so the cache is no longer valid and must be filled again.
+    Dropping many tokens at once means that this is seldom needed.
     """
     stride = min(options.context_stride or max(1, block_size // 2), block_size)
     return context[stride:] if len(context) > block_size else context
@@ -86,6 +87,7 @@ class Sampler:
     def draw(self, logits: Floats, history: Sequence[int]) -> int:
         probabilities = next_token_probabilities(logits[: self.vocab_size], self.options, history)
         candidates = np.flatnonzero(probabilities > 0)  # after the filters, often few
+        # As in torch.multinomial: see where a random number falls in the cumulative distribution.
         cumulative = probabilities[candidates].cumsum()
         place = cumulative.searchsorted(self.generator.random() * cumulative[-1], "right")
         return int(candidates[place])

@@ -35,17 +35,21 @@ class Trainer:
         self.model, self.dataset, self.callbacks = model, dataset, list(callbacks)
         self.val_dataset, self.tokenizer = val_dataset, tokenizer
         config = Config.model_validate(config).describing(model, dataset)
-        self.config = config = with_defaults(config, model)
+        self.config = config = with_defaults(config, model)  # such as a rate that suits the model
         self.settings = config.trainer
-
         self.batches = Batches(dataset, self.settings.batch_size, config.seed)
-        self.engine = Engine(model, config)  # the device, the precision and the fast kernels
-        self.runtime, self.ranks = self.engine.runtime, self.engine.ranks
-        self.optimizer = optim.make_optimizer(model, config.optimizer, self.runtime.precision)
-        self.engine.attach(self.optimizer)
-        self.scheduler = Scheduler(self.optimizer, optim.make_schedule(config))
-        self.meter, self.stopping = Meter(self.runtime), Stopping(self.ranks)
 
+        # The engine knows the hardware. With several GPUs, each has a process, called a rank.
+        self.engine = Engine(model, config)
+        self.runtime, self.ranks = self.engine.runtime, self.engine.ranks
+
+        # By default these are AdamW, and a learning rate that warms up and then follows a cosine.
+        self.optimizer = optim.make_optimizer(model, config.optimizer, self.runtime.precision)
+        self.scheduler = Scheduler(self.optimizer, optim.make_schedule(config))
+        self.engine.attach(self.optimizer)
+
+        self.meter = Meter(self.runtime)  # the mean loss, the speed and the watch for NaN
+        self.stopping = Stopping(self.ranks)  # Ctrl-C, or a callback's `stop()`
         self.step = 0  # the number of finished steps
         self.recorded_step = -1  # the latest step that was evaluated and logged
         self.loss = self.grad_norm = torch.zeros(())  # those of the latest step
@@ -54,17 +58,17 @@ class Trainer:
     def train_step(self) -> None:
         self.model.train()
         self.optimizer.zero_grad()
-        self.scheduler.set_rate(self.step)  # warm-up, and then the cosine
+        self.scheduler.set_rate(self.step)  # the learning rate of this step
         self.batch = self.batches[self.step]
 
         # Gradient accumulation: a batch that is too large for memory runs as several
-        # micro-batches, whose gradients add up. By default there is only one.
+        # micro-batches, whose gradients add up. Each counts by its share of the batch's targets.
         batch_loss = torch.zeros((), device=self.runtime.device)
         for x, y, share in self.engine.micro_batches(self.batch, self.step):
             loss = share * self.engine.forward(x, y)  # model(x, y)
             loss.backward()
             batch_loss += loss.detach()
-        self.loss = self.ranks.sum(batch_loss)  # over all GPUs, if there are several
+        self.loss = self.ranks.sum(batch_loss)  # over all ranks
 
         # Gradient clipping: all gradients count as one long vector, whose length is limited.
         max_norm = self.settings.grad_norm_clip or math.inf
@@ -77,7 +81,7 @@ class Trainer:
         with self.engine.session():
             try:
                 self.emit("on_start")
-                if self.recorded_step < self.step:  # step 0, or a paused evaluation
+                if self.recorded_step < self.step:  # such as step 0, the untrained model
                     self.record()
                 while not self.is_last_step and not self.stopping.signal:
                     self.metrics = {}
@@ -97,7 +101,7 @@ class Trainer:
         """Let the callbacks evaluate the model, and then write logs and checkpoints."""
         if self.step == 0:
             self.log(train_loss=self.engine.loss_without_training(self.batches[0]))
-        self.stopping.agree()
+        self.stopping.agree()  # all ranks must stop at the same step
         self.emit("on_measure")
         self._log_if_due()  # a callback may just have made this step the last
         self.recorded_step = self.step
@@ -112,7 +116,7 @@ class Trainer:
         self.metrics |= {name: float(value) for name, value in values.items()}
 
     def stop(self, reason: str = "a callback asked to") -> None:
-        """End the run with this step (from `on_record`, the next), evaluated and saved as usual."""
+        """End the run with this step. Called from `on_record`, it ends one step later."""
         self.stopping.requested_reason = reason
 
     @property
