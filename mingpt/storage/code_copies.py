@@ -26,26 +26,26 @@ def as_stored(config: Config) -> Config:
 def write_copies(config: Config, folder: Path) -> None:
     def copy(path: str) -> str:
         if source := usercode.source_of(path):
-            files = source.files | {ORIGIN_FILE: str(source.origin).encode()}
-            for name, content in files.items():
+            for name, content in (source.files | {ORIGIN_FILE: bytes(source.origin)}).items():
                 target = folder / CODE / source.label / name
-                if not target.exists():
+                if not target.exists() or target.read_bytes() != content:
                     target.parent.mkdir(parents=True, exist_ok=True)
                     with replacing(target) as partial:
                         partial.write_bytes(content)
-        return stored_path(path)
+        return path
 
-    stored = usercode.map_paths(config, copy)
-    for key in usercode.MODEL_KEYS:
-        if component := getattr(stored.model, key):
-            with suppress(OSError):  # without it, the user is only asked for `--config RUN`
-                _receipt(component).parent.mkdir(parents=True, exist_ok=True)
-                write_text(_receipt(component), "")
+    usercode.map_paths(config, copy)
+    for component in filter(None, (getattr(config.model, key) for key in usercode.MODEL_KEYS)):
+        with suppress(OSError):  # without it, the user is only asked for `--config RUN`
+            _receipt(component).parent.mkdir(parents=True, exist_ok=True)
+            write_text(_receipt(component), "")
 
 
-def _receipt(stored: Component) -> Path:
+def _receipt(component: Component) -> Path:
     """This file, outside any run, says that this user has trained with exactly this code."""
-    return cache_folder() / "trained-code" / digest(stored.path, stored.args)
+    source = usercode.source_of(component.path)
+    name = digest(stored_path(component.path), component.args, source and str(source.origin))
+    return cache_folder() / "trained-code" / name
 
 
 def note_edited_originals(config: Config) -> None:
@@ -74,15 +74,15 @@ def with_trusted_code(stored: Config, trusted: Config | None, folder: Path) -> C
     """
     for key in usercode.MODEL_KEYS:
         if own := getattr(stored.model, key):
-            named = trusted and getattr(trusted.model, key)
-            if not named:
+            chosen = _as_trained(own, getattr(trusted.model, key), folder) if trusted else None
+            if not chosen:
                 has_copy = (folder / CODE).is_dir()
                 raise UserError(
                     f"This model is built with {own.path.rpartition(':')[2]}, and a checkpoint "
                     "never runs code. If you trust that code, name the config that defines it: "
                     f"--config {quote(folder.as_posix()) if has_copy else 'CONFIG'}"
                 )
-            stored = stored.with_values("model", **{key: _as_trained(own, named, folder)})
+            stored = stored.with_values("model", **{key: chosen})
     optimizer = (trusted or Config()).optimizer
     if stored.optimizer.class_:
         stored = stored.with_values("optimizer", class_=optimizer.class_)
@@ -91,20 +91,22 @@ def with_trusted_code(stored: Config, trusted: Config | None, folder: Path) -> C
     return stored
 
 
-def _as_trained(stored: Component, named: Component, folder: Path) -> Component:
-    """The run's copy, if the user has trained with it themselves, and else the named code."""
-    with suppress(UserError):  # a file may be gone
-        if (stored_path(named.path), named.args) == (stored.path, stored.args):
-            return named
+def _as_trained(stored: Component, named: Component | None, folder: Path) -> Component | None:
+    """The code that the weights were trained with if that may run, and else the named code."""
     if not stored.path.startswith(f"{CODE}/"):  # an installed class, or a run without copies
         return named
-    copy, file = f"{folder.absolute()}/{stored.path}", named.path.rpartition(":")[0]
+    with suppress(UserError):  # a file may be gone
+        if named and (stored_path(named.path), named.args) == (stored.path, stored.args):
+            return named
+    copy = stored.model_copy(update={"path": f"{folder.absolute()}/{stored.path}"})
+    names_this_run = named and Path(named.path).resolve().is_relative_to((folder / CODE).resolve())
     with suppress(UserError):
-        if _receipt(stored).exists() and stored_path(copy) == stored.path:
-            note(f"{file} has changed since training, so the model is built from the run's copy.")
-            return stored.model_copy(update={"path": copy})
-    note(
-        f"{file} is not the code that these weights were trained with, so results may differ. "
-        "The run's folder has a copy of that code, which `--config RUN` chooses."
-    )
+        if stored_path(copy.path) == stored.path and (names_this_run or _receipt(copy).exists()):
+            note(f"The code has changed since. These weights run on their own copy, {stored.path}")
+            return copy
+    if named:
+        note(
+            f"{named.path} is not the code that these weights were trained with, so results may "
+            "differ. Their run's folder has a copy of that code, which `--config RUN` chooses."
+        )
     return named
