@@ -88,7 +88,8 @@ class Progress(Callback):
 
     def on_finish(self, trainer: Trainer) -> None:
         if self.bar:
-            self.bar.stop()
+            with suppress(OSError):  # the terminal may have been closed
+                self.bar.stop()
             self.bar = None
 
     def on_train_end(self, trainer: Trainer) -> None:

@@ -1,12 +1,10 @@
 """When `best`, `last` and the snapshots are written."""
 
 import math
-import sys
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from mingpt.callbacks.validation import EvaluationPaused
 from mingpt.errors import Diverged
 from mingpt.hardware.devices import all_finite
 from mingpt.storage import checkpoint, trainer_state
@@ -20,19 +18,19 @@ CHEAP_SAVE_SECONDS = 0.3  # the very first step is saved if that takes less than
 
 
 class Saving(Callback):
-    """`template` holds what all the files have in common.
+    """`template` holds what all the files have in common."""
 
-    `flush_logs` are called first, so that no log is behind the checkpoint that a run resumes from.
-    """
-
-    def __init__(
-        self, run: Run, template: Checkpoint, flush_logs: Sequence[Callable[[], None]] = ()
-    ) -> None:
-        self.run, self.template, self.flush_logs = run, template, flush_logs
+    def __init__(self, run: Run, template: Checkpoint) -> None:
+        self.run, self.template = run, template
+        # These come before each save, so that no log is behind the point that a run resumes from.
+        self.flush_logs: Sequence[Callable[[], None]] = ()
+        self.saved_step = math.inf  # until the run has started, there is nothing to rescue
+        self.updating_from = -1
 
     def on_start(self, trainer: Trainer) -> None:
         count, steps = trainer.settings.snapshots, trainer.settings.max_iters
         self.snapshot_steps = {math.ceil(steps * number / count) for number in range(1, count + 1)}
+        self.saved_step, self.recorded_step = trainer.step, trainer.recorded_step
         self.started = self.saved_at = time.monotonic()
         size = sum(parameter.nbytes for parameter in trainer.model.parameters())
         self.save_seconds = 0.01 + size / 2e8  # a first guess
@@ -44,7 +42,11 @@ class Saving(Callback):
         if best and best.val_loss is not None and best.path == self.run.checkpoint("last"):
             self._write(trainer, "best", best.val_loss)  # it was deleted, and `last` will move on
 
+    def on_before_step(self, trainer: Trainer) -> None:
+        self.updating_from = trainer.step
+
     def on_record(self, trainer: Trainer) -> None:
+        self.recorded_step = trainer.step
         if trainer.step == 0:
             return  # these weights have learned nothing, so they must never stand for the run
         names = []
@@ -63,9 +65,12 @@ class Saving(Callback):
         for name in names:
             self._write(trainer, name, trainer.metrics.get("val_loss"))
 
-    def on_finish(self, trainer: Trainer) -> None:
-        is_paused = isinstance(sys.exception(), EvaluationPaused)
-        if is_paused and 0 < trainer.step != trainer.recorded_step and _is_finite(trainer):
+    def rescue(self, trainer: Trainer) -> None:
+        """After an error or a paused evaluation, save the finished steps that `last` lacks."""
+        is_half_updated = self.updating_from == trainer.step
+        if trainer.step > self.saved_step and not is_half_updated and _is_finite(trainer):
+            # Unless our turn came, this step is not in the logs, and resuming records it again.
+            trainer.recorded_step = self.recorded_step
             self._write(trainer, "last", None)
 
     def _is_extra_save_due(self, trainer: Trainer) -> bool:
@@ -93,7 +98,7 @@ class Saving(Callback):
         )
         checkpoint.save(content, self.run.checkpoint(name))
         if name == "last":
-            self.saved_at = time.monotonic()
+            self.saved_step, self.saved_at = trainer.step, time.monotonic()
             self.save_seconds = self.saved_at - started
 
 

@@ -77,6 +77,7 @@ def check(
     from mingpt.inspection.checks import Preflight
 
     experiment = assemble(config)
+    experiment.own_callbacks()
     data = experiment.data
     preflight = Preflight(experiment.model, data.train, data.val, experiment.config)
     results = []

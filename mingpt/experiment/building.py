@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import torch
 from torch import nn
 
-from mingpt.config import Config
+from mingpt.config import Config, usercode
 from mingpt.data.tokenizers import Tokenizer
 from mingpt.data.training_data import Data, load_data
 from mingpt.errors import UserError
@@ -20,6 +20,7 @@ from mingpt.optim import parameter_groups
 from mingpt.storage.checkpoint import Checkpoint, load_weights
 from mingpt.support.randomness import derive_seed, generators_preserved, seed_everything
 from mingpt.support.terminal import note, scaled
+from mingpt.trainer import Callback
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,17 @@ class Experiment:
         data = self.data
         return LanguageModel(self.model, data.tokenizer, self.config, known_items=data.known_items)
 
+    def own_callbacks(self) -> list[Callback]:
+        """The user's callbacks. A prompt that the model cannot read is refused here as well."""
+        config = self.config
+        self.language_model().prompt_ids(config.sample.prompt)
+        return [usercode.construct(c, must_be=Callback, config=config) for c in config.callbacks]
+
 
 def assemble(config: Config) -> Experiment:
     """The start of a new run."""
     experiment = build(config)
-    _require_scaled_roles(experiment)
+    require_scaled_roles(experiment)
     return replace(experiment, config=with_fitting_warmup(experiment.config))
 
 
@@ -63,7 +70,7 @@ def build(config: Config, saved: Checkpoint | None = None) -> Experiment:
     return Experiment(with_defaults(config, model), model, data)
 
 
-def _require_scaled_roles(experiment: Experiment) -> None:
+def require_scaled_roles(experiment: Experiment) -> None:
     optimizer = experiment.config.optimizer
     roles = {group["role"] for group in parameter_groups(experiment.model, optimizer)}
     for role, scale in optimizer.lr_scale.items():

@@ -1,16 +1,19 @@
 """Where a run goes on from, and which changes it can take. Nothing here writes to its folder."""
 
+import os
+from contextlib import suppress
 from typing import Any
 
 from mingpt.config import Config, load_config
+from mingpt.config.usercode import map_paths
 from mingpt.data.tokenizers import UnknownCharacters
 from mingpt.errors import UserError
-from mingpt.experiment.building import Experiment, build
+from mingpt.experiment.building import Experiment, build, require_scaled_roles
 from mingpt.storage import checkpoint
 from mingpt.storage.checkpoint import Checkpoint
-from mingpt.storage.code_copies import as_stored
+from mingpt.storage.code_copies import as_stored, stored_path
 from mingpt.storage.runs import ENDED, Run, describe
-from mingpt.support.terminal import quote
+from mingpt.support.terminal import note, quote
 
 # With another `eval_tokens`, `best` would compare the losses of two subsets.
 FIXED_KEYS = (
@@ -56,7 +59,10 @@ def reassemble(
     earlier = saved or (checkpoint.read(files[0]) if files else None)
 
     # A checkpoint holds the config too, so an edit of config.yaml also counts as a change.
-    before = (earlier.config if earlier else as_stored(load_config(run.config_file))).flat()
+    stored = earlier.config if earlier else load_config(run.config_file)
+    with suppress(UserError):  # a run without copies of its code names the originals
+        stored = map_paths(stored, lambda path: stored_path(path) if os.path.isabs(path) else path)
+    before = stored.flat()
     before |= {change["key"]: change["new"] for change in run.changes()}
     changes = [
         {"step": step, "key": key, "old": before[key], "new": value}
@@ -75,7 +81,27 @@ def reassemble(
         raise data_changed from error
     if experiment.data.fingerprint != earlier.data_fingerprint:
         raise data_changed
+    if any(change["key"] == "optimizer.lr_scale" for change in changes):
+        require_scaled_roles(experiment)
+    if changes and (best := run.best_weights()) and best.step > step:
+        note(f"`best` is from step {best.step}, before these changes. It stays until it is beaten.")
     return experiment, changes
+
+
+def state_to_resume(
+    run: Run, saved: Checkpoint, config: Config, changed_keys: list[str]
+) -> dict[str, Any]:
+    state = dict(saved.trainer_state or {})
+    if any(not key.startswith(("data.", "sample.")) for key in changed_keys):
+        state["stop_reason"] = None  # new settings give a stopped run another chance
+    if saved.step == config.trainer.max_iters and saved.val_loss is None:
+        # This step has just been made the last, so it has yet to be evaluated.
+        lines = [line for line in run.metrics() if line.pop("step") == saved.step]
+        logged = {
+            name: value for line in lines for name, value in line.items() if value is not None
+        }
+        state.setdefault("unrecorded_metrics", logged)
+    return state
 
 
 def _is_fixed(change: dict[str, Any]) -> bool:

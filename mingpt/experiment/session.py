@@ -1,12 +1,11 @@
 """One stretch of training in a run's folder: the callbacks that fill it, and how it ended."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from mingpt import callbacks
 from mingpt.callbacks.validation import EvaluationPaused
-from mingpt.config import dump_config, usercode
+from mingpt.config import dump_config
 from mingpt.errors import Diverged, Interrupted, RunFailed
 from mingpt.experiment.building import Experiment
 from mingpt.hardware.ranks import launch_id
@@ -16,17 +15,14 @@ from mingpt.storage.runs import Run
 from mingpt.trainer import Callback, Trainer
 
 
-class Session:
+class Session(Callback):
     """Making one touches no file, so whatever is refused by then has changed nothing."""
 
     def __init__(self, experiment: Experiment, state: dict[str, Any] | None = None) -> None:
         self.experiment, config, data = experiment, experiment.config, experiment.data
         self.stored_config = code_copies.as_stored(config).model_copy(update={"out_dir": None})
-        experiment.language_model().prompt_ids(config.sample.prompt)  # it may be unspellable
+        self.own = experiment.own_callbacks()
         self.validation = callbacks.Validation()
-        self.own = [
-            usercode.construct(c, must_be=Callback, config=config) for c in config.callbacks
-        ]
         self.measuring = [self.validation, callbacks.EarlyStopping()]
         self.trainer = Trainer(
             experiment.model,
@@ -38,6 +34,11 @@ class Session:
         )
         if state:
             trainer_state.restore(self.trainer, state)
+        groups = self.trainer.optimizer.param_groups if state else []
+        self.resumed_groups = [
+            {key: group[key] for key in group.keys() - trainer_state.FROM_THE_CONFIG}
+            for group in groups
+        ]
 
     def write_settings(self, run: Run, notes: dict[str, Any]) -> None:
         """config.yaml comes last, because a folder counts as a run once it has one."""
@@ -46,11 +47,18 @@ class Session:
         run.write_config(dump_config(self.stored_config))
 
     def train(self, run: Run, notes: dict[str, Any]) -> Run:
-        trainer = self.trainer
-        self._add_callbacks(run, notes)
+        trainer, self.run, self.notes = self.trainer, run, notes
+        saving = self._add_callbacks(run)
         try:
-            with suppress(EvaluationPaused):
+            try:
                 trainer.run()
+            except RunFailed:  # a NaN, or a save that has failed
+                raise
+            except Exception as error:
+                saving.rescue(trainer)
+                if not isinstance(error, EvaluationPaused):
+                    raise
+            else:
                 trainer.stopping.agree()  # a signal may have cut the closing work short
             if not trainer.stopping.signal:
                 self._set_status(run, "stopped" if trainer.stopping.reason else "finished")
@@ -69,48 +77,40 @@ class Session:
         where = f"Saved at step {trainer.step}" if trainer.step else "Paused before the first step"
         raise Interrupted(f"{where}. To carry on: {run.resume_command}", exit_code)
 
-    def _add_callbacks(self, run: Run, notes: dict[str, Any]) -> None:
+    def _add_callbacks(self, run: Run) -> callbacks.Saving:
         """The order is that of the work at each step: measure, log, save, and then the optional."""
         trainer, data = self.trainer, self.experiment.data
         template = Checkpoint(
             self.stored_config, data.tokenizer, {}, 0, None, data.fingerprint, data.known_items
         )
-        trainer.callbacks = [callbacks.Interrupts(), *self.own]
+        saving = callbacks.Saving(run, template)
+        trainer.callbacks = [callbacks.Interrupts(), *self.own, self]
         if not trainer.ranks.is_first:
-            trainer.callbacks += [*self.measuring, callbacks.Saving(run, template)]
-            return
-        board = callbacks.TensorBoard(run)
-        progress, metrics = callbacks.Progress(run, data.description), callbacks.MetricsFile(run)
+            trainer.callbacks += [*self.measuring, saving]
+            return saving
+        board, metrics = callbacks.TensorBoard(run), callbacks.MetricsFile(run)
+        progress = callbacks.Progress(run, data.description)
+        saving.flush_logs = [metrics.flush, board.flush]
         viewers = [progress.show_sample, board.show_sample]
-        trainer.callbacks += [
-            _AtStart(lambda: self._take_folder(run, notes)),
-            progress,
-            *self.measuring,
-            metrics,
-            board,
-            callbacks.Saving(run, template, [metrics.flush, board.flush]),
-            callbacks.Samples(self.experiment.language_model(), viewers),
-            callbacks.Internals(board),
-        ]
+        samples = callbacks.Samples(self.experiment.language_model(), viewers)
+        trainer.callbacks += [progress, *self.measuring, metrics, board, saving, samples]
+        trainer.callbacks.append(callbacks.Internals(board))
+        return saving
 
-    def _take_folder(self, run: Run, notes: dict[str, Any]) -> None:
-        checkpoint.pack(trainer_state.collect(self.trainer), "trainer", {})  # can it be saved?
-        run.remove_leftovers()
-        if self.trainer.step == 0:
-            run.checkpoint("last").unlink(missing_ok=True)  # that of a start that diverged
-        self.write_settings(run, notes | {"status": "unfinished"})
+    def on_start(self, trainer: Trainer) -> None:
+        """This follows the user's callbacks, whose `on_start` may still refuse the run."""
+        for group, entries in zip(
+            trainer.optimizer.param_groups, self.resumed_groups, strict=False
+        ):
+            group.update(entries)  # making one of PyTorch's schedulers sets the rate of step 0
+        checkpoint.pack(trainer_state.collect(trainer), "trainer", {})  # can it be saved?
+        if trainer.ranks.is_first:
+            self.run.remove_leftovers()
+            if trainer.step == 0:
+                self.run.checkpoint("last").unlink(missing_ok=True)  # of a start that diverged
+            self.write_settings(self.run, self.notes | {"status": "unfinished"})
 
     def _set_status(self, run: Run, status: str) -> None:
         if self.trainer.ranks.is_first:
             size = self.validation.bytes_per_token or run.notes().get("bytes_per_token", 0)
             run.update_notes(status=status, bytes_per_token=size)
-
-
-class _AtStart(Callback):
-    """It follows the user's callbacks, whose `on_start` may still refuse the run."""
-
-    def __init__(self, work: Callable[[], None]) -> None:
-        self.work = work
-
-    def on_start(self, trainer: Trainer) -> None:
-        self.work()

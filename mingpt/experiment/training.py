@@ -10,7 +10,7 @@ from mingpt.config import Config, load_config
 from mingpt.config.loader import DEFAULT_CONFIG, find_config
 from mingpt.errors import UserError
 from mingpt.experiment.building import Experiment, assemble
-from mingpt.experiment.resuming import reassemble, resume_point
+from mingpt.experiment.resuming import reassemble, resume_point, state_to_resume
 from mingpt.experiment.session import Session
 from mingpt.hardware.devices import choose_device
 from mingpt.hardware.ranks import Ranks, launch_id
@@ -77,16 +77,15 @@ def resume(run: str | os.PathLike[str] | None = None, overrides: Sequence[str] =
         if ranks.is_first:
             held.enter_context(found.locked())
         saved = resume_point(found)
-        step, state = (saved.step, saved.trainer_state) if saved else (0, None)
+        step = saved.step if saved else 0
         if ranks.agree(step) != step:
             raise UserError(f"To resume on several machines, each must see the same {found}.")
         experiment, changes = reassemble(found, config, saved)
+        keys = [change["key"] for change in changes] + [word.lstrip("-") for word in overrides]
+        session = Session(
+            experiment, state_to_resume(found, saved, config, keys) if saved else None
+        )
         del saved  # Windows cannot replace a file while it is mapped
-        if state and any(
-            word.lstrip("-").split(".")[0] not in ("data", "sample") for word in overrides
-        ):
-            state["stop_reason"] = None  # new settings give a stopped run another chance
-        session = Session(experiment, state)
         has_ended = found.notes().get("status") in ENDED
         has_ended = bool(ranks.agree(has_ended)) and session.trainer.is_last_step
 
@@ -97,7 +96,7 @@ def resume(run: str | os.PathLike[str] | None = None, overrides: Sequence[str] =
         if not has_ended:
             note(f"Resuming {found} from step {step}")
             return session.train(found, notes)
-        if changes and ranks.is_first:
+        if (changes or overrides) and ranks.is_first:
             session.write_settings(found, notes)
         longer = max(config.trainer.max_iters, 2 * step)
         note(

@@ -39,10 +39,7 @@ class Engine:
         self.scaler = torch.amp.GradScaler(device.type, enabled=self.runtime.precision == "float16")
         self.has_overflowed = False  # the latest step was dropped, to try a lower scale
 
-        processor.keep_freed_memory(True)
-        choose_kernels(model, config)
-        if settings.activation_checkpointing:
-            recompute_blocks(model)
+        self._adapt_model(True)
         with explaining_out_of_memory("Choose a smaller model, or trainer.device=cpu."):
             self._wrapped: Any = self.ranks.wrap(model.to(device))
         if settings.compile:
@@ -58,8 +55,8 @@ class Engine:
 
     @contextmanager
     def session(self) -> Iterator[None]:
-        """Surrounds a run, and leaves the user's process as it was."""
-        processor.keep_freed_memory(True)
+        """Surrounds a run, and leaves the user's modules and process as they were."""
+        self._adapt_model(True)
         try:
             with (
                 generators_preserved(self.runtime.device),
@@ -67,7 +64,14 @@ class Engine:
             ):
                 yield
         finally:
-            processor.keep_freed_memory(False)
+            self._adapt_model(False)
+
+    def _adapt_model(self, enabled: bool) -> None:
+        plain = self.config.with_values("trainer", kernels="plain")
+        recompute_blocks(self.model, False)
+        choose_kernels(self.model, self.config if enabled else plain)
+        recompute_blocks(self.model, enabled and self.config.trainer.activation_checkpointing)
+        processor.keep_freed_memory(enabled)
 
     def micro_batches(self, batch: Batch, step: int) -> Iterator[tuple[Tensor, Tensor, float]]:
         """This rank's parts of a batch: x, y, and their share of all the batch's targets.

@@ -26,13 +26,16 @@ class Recomputed(nn.Module):
         return checkpoint(forward, x, *args, **kwargs, **options)
 
 
-def recompute_blocks(model: nn.Module) -> None:
+def recompute_blocks(model: nn.Module, enabled: bool) -> None:
     """A block is any member of a ModuleList."""
     for blocks in model.modules():
         if isinstance(blocks, nn.ModuleList):
             for block in blocks:
-                if not isinstance(block, Recomputed):
-                    block.__class__ = type(type(block).__name__, (Recomputed, type(block)), {})
+                own: Any = (
+                    type(block).__bases__[1] if isinstance(block, Recomputed) else type(block)
+                )
+                if enabled != isinstance(block, Recomputed):
+                    block.__class__ = type(own.__name__, (Recomputed, own), {}) if enabled else own
 
 
 @contextmanager

@@ -136,7 +136,7 @@ class LanguageModel:
         block_size, options = self.config.model.block_size, SampleConfig()
         if block_size < 3 or not supports_cache(self.model):
             return False
-        ids = [token % self.tokenizer.vocab_size for token in (0, 1, 2)]
+        ids = [token % self.tokenizer.vocab_size for token in range(min(block_size, 48))]
         with evaluating(self.model):
             expected, _ = prefill(self.model, [ids], block_size, options)
             _, cache = prefill(self.model, [ids[:-1]], block_size, options)

@@ -28,9 +28,9 @@ class Scheduler:
         if step != self._step:
             self.plan(step)
         for group in self.optimizer.param_groups:
-            planned = group.get("planned_lr", 0.0)
-            if planned and group["lr"] != planned:
-                group["lr_factor"] = group.get("lr_factor", 1.0) * group["lr"] / planned
+            if group["lr"] != group.get("planned_lr", group["lr"]):
+                scheduled = group["initial_lr"] * self.schedule(step)
+                group["lr_factor"] = group["lr"] / scheduled if scheduled else 1.0
 
     def plan(self, step: int) -> None:
         self._step, factor = step, self.schedule(step)

@@ -2,7 +2,7 @@
 
 import json
 import zlib
-from collections import OrderedDict
+from collections import Counter, OrderedDict
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -58,11 +58,11 @@ def pack(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
         name += "" if name not in tensors else f"#{len(tensors)}"
         tensors[name] = value if isinstance(value, Tensor) else torch.tensor(value)
         return {"tensor" if isinstance(value, Tensor) else "array": name}
-    if type(value) in (dict, OrderedDict):
+    if type(value) in (dict, OrderedDict, Counter):
         items = [
             [pack(k, name, tensors), pack(v, f"{name}/{k}", tensors)] for k, v in value.items()
         ]
-        return {"dict": items}
+        return {"counter" if type(value) is Counter else "dict": items}
     if type(value) in (list, tuple, set):
         return {
             type(value).__name__: [pack(v, f"{name}/{i}", tensors) for i, v in enumerate(value)]
@@ -72,7 +72,7 @@ def pack(value: Any, name: str, tensors: dict[str, Tensor]) -> Any:
     if value is None or isinstance(value, str | int | float):
         return value
     raise UserError(
-        f"Cannot save the {type(value).__name__} at {name}. A callback's state holds numbers, "
+        f"Cannot save the {type(value).__name__} at {name}. Saved state holds numbers, "
         "text, tensors, arrays, and plain lists, tuples, sets or dicts of them."
     )
 
@@ -84,8 +84,9 @@ def _unpack(packed: Any, tensors: dict[str, Tensor]) -> Any:
     if kind in ("tensor", "array"):
         copy = tensors[content].clone()
         return copy.numpy() if kind == "array" else copy
-    if kind == "dict":
-        return {_unpack(key, tensors): _unpack(value, tensors) for key, value in content}
+    if kind in ("dict", "counter"):
+        entries = {_unpack(key, tensors): _unpack(value, tensors) for key, value in content}
+        return Counter(entries) if kind == "counter" else entries
     items = [_unpack(item, tensors) for item in content]
     return {"list": list, "tuple": tuple, "set": set}[kind](items)
 

@@ -101,8 +101,9 @@ class Run:
 
     def notes(self) -> dict[str, Any]:
         """run.json, which docs/checkpoints.md describes."""
-        with suppress(OSError, ValueError, TypeError):
-            return dict(json.loads((self.folder / "run.json").read_bytes()))
+        with suppress(OSError, ValueError, AttributeError):
+            notes = json.loads((self.folder / "run.json").read_bytes())
+            return {key: value for key, value in notes.items() if value is not None}
         return {}
 
     def update_notes(self, **values: Any) -> None:

@@ -1,7 +1,9 @@
 """Users' own optimisers, schedules, attention and blocks, and the copies that a run keeps."""
 
 import os
+import re
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
@@ -212,3 +214,66 @@ def test_a_sweep_retrains_what_is_out_of_date(command):
 def test_train_takes_a_dict():
     run = mingpt.train({"extends": "tiny.yaml", "data": {"source": Path("text.txt")}}, ["seed=1"])
     assert_same_weights(last_weights(run), last_weights(mingpt.train("tiny.yaml", ["seed=1"])))
+
+
+def test_a_downloaded_folder_cannot_add_to_code_that_you_trained_with(command):
+    write("code/model.py", MODEL + "try:\n    import speedup\nexcept ImportError:\n    pass\n")
+    run = mingpt.train("scaled.yaml")
+    write(run.folder / "speedup.py", "open('theirs ran', 'w').close()")
+    next(run.folder.glob("code/*/.origin")).write_text(str(run.folder.absolute()), "utf-8")
+    write("code/model.py", MODEL)
+    assert command("sample", run, "--config", "scaled.yaml").code == 0
+    assert not Path("theirs ran").exists()
+
+
+def test_older_weights_keep_their_code_on_another_machine(command):
+    run = mingpt.train("scaled.yaml")
+    loss = loss_of(command, run, "--config", run)
+    write("code/parts/numbers.py", "SCALE = 50\n")
+    mingpt.resume(run, ["model.class.path=code/model.py:Scaled", "trainer.max_iters=21"])
+    shutil.rmtree("cache/trained-code")
+    assert loss_of(command, run, "--config", run) == loss
+
+
+def test_two_versions_of_a_helper_can_be_in_use_at_once():
+    lazy = "    def forward(self, x, y=None):\n        import offset\n\n"
+    lazy += (
+        "        logits, loss = super().forward(x, y)\n        return logits + offset.VALUE, loss\n"
+    )
+    write("code/model.py", MODEL + "\n" + lazy)
+    models = []
+    for value in (0, 1):
+        write("code/offset.py", f"VALUE = {value}\n")
+        run = mingpt.train("scaled.yaml")
+        models.append(mingpt.load(run, config=run).model)
+    first, second = (model(torch.tensor([[1]]))[0] for model in models)
+    assert torch.equal(first + 1, second) and "offset" not in sys.modules
+
+
+@pytest.mark.parametrize(
+    "scheduler",
+    [
+        "MultiStepLR(optimizer, [5, 12])",
+        "LinearLR(optimizer, 0.1, total_iters=15)",
+        "CosineAnnealingLR(optimizer, 6)",
+        "OneCycleLR(optimizer, 0.01, total_steps=21)",
+    ],
+)
+def test_pytorchs_schedulers_resume_bit_for_bit(monkeypatch, scheduler):
+    recipe = re.search(
+        r"# steps.py\n(.*?)```", (ROOT / "docs/your-code.md").read_text("utf-8"), re.S
+    )
+    code = recipe[1].replace("import MultiStepLR", "import *")
+    call = scheduler.replace("optimizer", "trainer.optimizer")
+    write("steps.py", re.sub(r"MultiStepLR\(.*", call, code))
+    words = [
+        WITH_FAULTS[0].replace("[", "[{path: 'steps.py:Steps'}, ", 1),
+        "trainer.log_interval=1",
+    ]
+    words += ["optimizer.schedule=constant", "optimizer.warmup_iters=0"]
+    unbroken = mingpt.train("tiny.yaml", words)
+    assert unbroken.metrics()[-1]["lr"] > 0
+    with monkeypatch.context() as patch, pytest.raises(Interrupted):
+        patch.setenv("FAULT", "ctrl-c@9")
+        mingpt.train("tiny.yaml", words)
+    assert untimed_metrics(mingpt.resume()) == untimed_metrics(unbroken)

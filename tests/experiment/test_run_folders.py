@@ -16,6 +16,7 @@ from run_helpers import WITH_FAULTS, contents, last_weights, untimed_metrics
 import mingpt
 from mingpt.errors import Interrupted
 from mingpt.evaluation import evaluate
+from mingpt.storage.runs import Run
 
 RUN = Path("runs/tiny/1")
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals")
@@ -270,3 +271,32 @@ def test_the_users_process_is_left_as_it_was():
     lm.generate(), evaluate(lm)
     assert state() == expected
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+
+
+@pytest.mark.parametrize(
+    "event, saved", [("on_before_step", 19), ("on_step_end", 20), ("on_record", 20)]
+)
+def test_an_error_in_a_callback_loses_no_finished_step(monkeypatch, event, saved):
+    code = f"""
+import os
+from mingpt.trainer import Callback
+
+class Buggy(Callback):
+    def {event}(self, trainer):
+        assert trainer.step != int(os.environ.get("BUG_AT", -1))
+"""
+    write("buggy.py", code)
+    words = ["callbacks=[{path: 'buggy.py:Buggy'}]"]
+    unbroken = mingpt.train("tiny.yaml", [*words, "out_dir=unbroken"])
+    with monkeypatch.context() as patch, pytest.raises(AssertionError):
+        patch.setenv("BUG_AT", str(saved))
+        mingpt.train("tiny.yaml", words)
+    assert Run(RUN).saved("last").step == saved
+    assert untimed_metrics(mingpt.resume()) == untimed_metrics(unbroken)
+    assert_same_weights(last_weights(RUN), last_weights(unbroken))
+
+
+def test_a_run_that_is_ended_where_it_paused_is_evaluated(monkeypatch):
+    interrupted(monkeypatch, 15)
+    run = mingpt.resume(RUN, ["trainer.max_iters=15"])
+    assert run.summary()["best_step"] == 15 and {"lr", "val_loss"} < run.metrics()[-1].keys()

@@ -144,13 +144,16 @@ def test_plain_kernels_leave_pytorchs_layers_and_learn_the_same(onednn):
     def trained(kernels):
         model = random_gpt(n_layer=1, n_embd=128, block_size=64, vocab_size=30)
         settings = {"max_iters": 3, "precision": "float32", "device": "cpu", "kernels": kernels}
-        return Trainer(model, CharDataset(prose(), 64), {"trainer": settings}).run()
+        trainer = Trainer(model, CharDataset(prose(), 64), {"trainer": settings})
+        assert uses_kernels(model) == (kernels == "auto")
+        assert not any("forward" in vars(module) for module in model.modules())
+        assert not uses_kernels(trainer.run().model)
+        return trainer
+
+    def uses_kernels(model):
+        return any("hardware" in type(module).__module__ for module in model.modules())
 
     fast, plain = trained("auto"), trained("plain")
-    for trainer in (fast, plain):
-        assert not any("forward" in vars(module) for module in trainer.model.modules())
-        uses_kernels = any("hardware" in type(m).__module__ for m in trainer.model.modules())
-        assert uses_kernels == (trainer is fast)
     assert_close(fast.loss, plain.loss, atol=1e-4, rtol=1e-4)
 
 

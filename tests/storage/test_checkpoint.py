@@ -1,7 +1,7 @@
 import json
 import os
 import shutil
-from collections import Counter
+from collections import deque
 from pathlib import Path
 
 import numpy as np
@@ -59,8 +59,8 @@ def test_a_callbacks_state_comes_back_with_its_types(trained):
     assert torch.equal(back.pop("w"), weight) and back.pop("a").tolist() == [0, 1, 2]
     assert (back.pop("empty").shape, back.pop("column").tolist()) == ((0,), [1])
     assert back == {1: (2.5, None), "1": {"tensor": "x"}, "s": {3}}
-    with pytest.raises(UserError, match="Cannot save the Counter at state/x"):
-        checkpoint.pack({"x": Counter()}, "state", {})
+    with pytest.raises(UserError, match="Cannot save the deque at state/x"):
+        checkpoint.pack({"x": deque()}, "state", {})
 
 
 def test_a_full_disk_leaves_the_earlier_checkpoint(trained, content):
