@@ -115,10 +115,10 @@ def evaluate(
     dataset = dataset_to_score(
         trained, lm.tokenizer, lm.data_fingerprint, data, block_size, config, encoding
     )
-    runtime = Runtime(next(lm.model.parameters()).device)
+    runtime = Runtime(next(model.parameters()).device)
     with (
         progress_bar("Scoring", len(dataset)) as advance,
         explaining_out_of_memory("Try --device cpu."),
-        evaluating(lm.model),
+        lm.evaluating(),
     ):
         return score(model, dataset, runtime, tokenizer=lm.tokenizer, on_progress=advance)

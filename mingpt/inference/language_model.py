@@ -2,7 +2,8 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, overload
 
 import numpy as np
@@ -41,14 +42,28 @@ class LanguageModel:
         known_items: Tensor | None = None,
         data_fingerprint: str | None = None,
     ) -> None:
-        self.model, self.tokenizer, self.config = model, tokenizer, config.describing(model)
+        self._network, self.tokenizer, self.config = model, tokenizer, config.describing(model)
         self.known_items, self.data_fingerprint = known_items, data_fingerprint
         self.lacks_own_optimizer = False  # its run had one, but no config was trusted to name it
+        self.read_full_model: Callable[[], nn.Module] | None = None
         self.kernels = InferenceKernels(precision)
+
+    @property
+    def model(self) -> nn.Module:
+        if self.read_full_model:  # `load` has kept only weights of a lower precision
+            self._network, self.read_full_model = self.read_full_model(), None
+        return self._network
+
+    @model.setter
+    def model(self, model: nn.Module) -> None:
+        self._network, self.read_full_model = model, None
+
+    def evaluating(self) -> AbstractContextManager[None]:
+        return evaluating(self._network)
 
     def fast_model(self, for_decoding: bool = False) -> nn.Module:
         """The model's present weights, in this object's precision and on fast kernels."""
-        return self.kernels.view(self.model, self.config, for_decoding)
+        return self.kernels.view(self._network, self.config, for_decoding)
 
     @overload
     def generate(self, prompt: str | None = None, **options: Any) -> str: ...
@@ -134,14 +149,14 @@ class LanguageModel:
     def _cache_works(self) -> bool:
         """A user's layer may take the cache and not use it, and would then write the wrong text."""
         block_size, options = self.config.model.block_size, SampleConfig()
-        if block_size < 3 or not supports_cache(self.model):
+        if block_size < 3 or not supports_cache(self._network):
             return False
         ids = [token % self.tokenizer.vocab_size for token in range(min(block_size, 48))]
-        with evaluating(self.model):
-            expected, _ = prefill(self.model, [ids], block_size, options)
-            _, cache = prefill(self.model, [ids[:-1]], block_size, options)
+        with self.evaluating():
+            expected, _ = prefill(self._network, [ids], block_size, options)
+            _, cache = prefill(self._network, [ids[:-1]], block_size, options)
             assert cache
-            difference = np.abs(decode(self.model, ids[-1:], cache) - expected).max()
+            difference = np.abs(decode(self._network, ids[-1:], cache) - expected).max()
         return difference <= 1e-3 * np.abs(expected).max()
 
     def _write_batch(
@@ -158,7 +173,7 @@ class LanguageModel:
             steps = ([(first, t)] for t in generate(model, first.ids, block_size, first.sampler))
         for remaining in reversed(range(options.max_new_tokens)):
             # This is entered for each token, so that it does not reach code that reads a stream.
-            with evaluating(self.model):
+            with self.evaluating():
                 tokens = next(steps)
             for row, token in tokens:
                 yield detokenizers[row].write(token, is_last=not remaining)

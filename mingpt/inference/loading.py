@@ -3,7 +3,10 @@
 import os
 import re
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+
+from torch import nn
 
 from mingpt.config import Config, load_config
 from mingpt.config.presets import HUB_ALIASES
@@ -11,6 +14,7 @@ from mingpt.errors import UserError, did_you_mean
 from mingpt.hardware import devices, memory
 from mingpt.hub.importing import import_gpt2
 from mingpt.inference.language_model import LanguageModel
+from mingpt.inference.low_precision import load_packed
 from mingpt.inference.network import build_model
 from mingpt.layers import lora
 from mingpt.storage import catalogue, checkpoint
@@ -97,11 +101,28 @@ def load(
     trusted = load_config(config) if config else None
     settings = with_trusted_code(saved.config, trusted, Path(place).parent)
     network = build_model(settings.model, initialise=False)
-    checkpoint.load_weights(network, saved.weights)
+    is_packed = precision in ("int8", "float16", "bfloat16") and not settings.model.has_own_code
     with memory.explaining_out_of_memory("Try --device cpu."):
+        if is_packed:
+            load_packed(network, saved.weights, target, precision)
+        else:
+            checkpoint.load_weights(network, saved.weights)
         network.to(target).eval()
     lm = LanguageModel(
         network, saved.tokenizer, settings, precision, saved.known_items, saved.data_fingerprint
     )
     lm.lacks_own_optimizer = (settings.optimizer != saved.config.optimizer) and not trusted
+    if is_packed:
+        exact = place.absolute() if isinstance(place, Path) else place
+        lm.read_full_model = partial(_load_again, exact, _version_of(exact), device)
     return lm
+
+
+def _version_of(place: Path | str) -> int | None:
+    return place.stat().st_mtime_ns if isinstance(place, Path) and place.exists() else None
+
+
+def _load_again(place: Path | str, version: int | None, device: str) -> nn.Module:
+    if _version_of(place) != version:
+        raise UserError(f"{place} has changed since it was opened. Load it again.")
+    return load(place, device).model

@@ -12,6 +12,7 @@ from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
 
+import mingpt
 from mingpt import LanguageModel
 from mingpt.config import Config
 from mingpt.data import CharDataset, CharTokenizer
@@ -253,3 +254,15 @@ def test_a_torch_without_the_private_operators_trains_and_samples():
     script = write("script.py", WITHOUT_PRIVATE_OPERATORS)
     done = subprocess.run([sys.executable, script], capture_output=True, text=True)
     assert done.stdout.split() == ["8"] * 4, done.stderr
+
+
+@pytest.mark.parametrize("precision", ["int8", "float16"])
+def test_a_low_precision_holds_no_float32_layers_until_they_are_asked_for(trained, precision):
+    lm, full = mingpt.load(trained, precision=precision), mingpt.load(trained).model
+    matrices = [name for name, p in lm.fast_model().named_parameters() if p.dim() == 2]
+    assert matrices == ["wte.weight", "wpe.weight"]
+    text = lm.generate("the", seed=0, max_new_tokens=30)
+    assert_same_weights(lm.model.state_dict(), full.state_dict())
+    assert lm.generate("the", seed=0, max_new_tokens=30) == text
+    lm.model.lm_head.weight.data.copy_(full.lm_head.weight.flip(0))
+    assert lm.generate("the", seed=0, max_new_tokens=30) != text

@@ -48,9 +48,11 @@ class InferenceKernels:
             for name, layer in layers.items():
                 fingerprint = _fingerprint(layer)
                 if name not in self._packed or not torch.equal(self._packed[name][0], fingerprint):
-                    product = pack(layer, self.precision, is_head=name == "lm_head")
+                    product = pack(name, layer.weight.detach(), layer.bias, self.precision)
                     self._packed[name] = fingerprint, product
                 layer.__class__, layer.product = PackedLinear, self._packed[name][1]
+        for module in copies.values():
+            _cache_attributes(module)
         return view
 
     def forget(self) -> None:
@@ -69,6 +71,12 @@ def _shallow_copy(module: nn.Module, copies: dict[nn.Module, nn.Module]) -> nn.M
         copies[module] = object.__new__(type(module))
         vars(copies[module]).update(vars(module), _modules=children, training=False)
     return copies[module]
+
+
+def _cache_attributes(module: nn.Module) -> None:
+    """nn.Module looks its children and weights up slowly, and decoding does so very often."""
+    vars(module).update(module._parameters)
+    vars(module).update(module._modules)
 
 
 def _fingerprint(layer: nn.Linear) -> Tensor:

@@ -78,11 +78,10 @@ def _centred(pack: Callable[..., Product], weight: Tensor, bias: Tensor | None) 
 PACKERS = {"float32": _float32, "float16": _float16, "bfloat16": _bfloat16, "int8": _int8}
 
 
-def pack(layer: nn.Linear, precision: str, is_head: bool) -> Product:
-    packer, weight = PACKERS[precision], layer.weight.detach()
-    if is_head and precision != "float32":
-        return _centred(packer, weight, layer.bias)
-    return packer(weight, layer.bias)
+def pack(name: str, weight: Tensor, bias: Tensor | None, precision: str) -> Product:
+    if name == "lm_head" and precision != "float32":
+        return _centred(PACKERS[precision], weight, bias)
+    return PACKERS[precision](weight, bias)
 
 
 class PackedLinear(nn.Linear):
