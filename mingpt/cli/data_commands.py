@@ -1,5 +1,7 @@
 """Commands that look at data before any training."""
 
+import os
+import textwrap
 from typing import Annotated
 
 from typer import Argument, Option
@@ -30,13 +32,14 @@ def prepare(
     prepared = corpus.prepare(config.data, tokenizer)
     result = {f"{side}_tokens": len(ids) for side, ids in prepared.ids.items()}
     result["vocab_size"] = prepared.tokenizer.vocab_size
+    result |= {"examples": prepared.examples, "skipped": prepared.skipped}
     text = ", ".join(f"{key} {count:,}" for key, count in result.items())
     report(result | {"folder": str(prepared.folder)}, f"{text} in {prepared.folder}", as_json)
 
 
 def new(
     name: Annotated[str, Argument(help="The project's folder under projects/.")],
-    data: Annotated[str, Option(help="A file, folder or glob.")],
+    data: Annotated[list[str], Option(help="A file, folder or glob. Repeat it for several.")],
     given: Annotated[
         list[str] | None,
         Argument(metavar="KEY=VALUE", help="Keys to fix, such as data.encoding=cp949."),
@@ -47,9 +50,19 @@ def new(
     """Write projects/NAME/config.yaml, fitted to your data."""
     from mingpt.experiment.new import new_project
 
-    path, plan = new_project(
-        name, data, [*(given or []), *([f"model.arch={arch}"] if arch else [])]
-    )
+    # A shell turns `--data *.txt` into one option and further words.
+    more_data = [word for word in given or [] if os.path.exists(word)]
+    overrides = [word for word in given or [] if word not in more_data]
+    overrides += [f"model.arch={arch}"] if arch else []
+    project = new_project(name, [*data, *more_data], overrides)
+
+    path, plan = project.config_file, project.plan
     choices = {key: {"value": value, "reason": why} for key, (value, why) in plan.choices.items()}
-    report({"config": str(path), "choices": choices}, f"# {path}\n{plan.to_yaml()}", as_json)
+    result = {"config": str(path), "choices": choices}
+    result |= {"example": project.example, "doubts": project.doubts}
+    heading = "The first example, as the model will see it. It is trained on what stands in ⟦ ⟧."
+    example = textwrap.indent(f"{heading}\n\n{project.example}", "# ", lambda line: True)
+    report(result, f"# {path}\n{plan.to_yaml()}\n{example}\n", as_json)
+    for doubt in project.doubts:
+        note(doubt)
     note(f"Next: {command_prefix()}mingpt train {quote(path.as_posix())}")

@@ -16,7 +16,34 @@ class Condition:
 _OPTIMIZER = ("optimizer.name", "optimizer.class")
 _IS_OUR_GPT = Condition(("model.class",), lambda c: not c.model.class_, "model.class is null")
 
+
+def _format_is(*formats: str) -> Condition:
+    def holds(config: Config) -> bool:
+        may_be_inherited = config.model.init_from and "format" not in config.data.model_fields_set
+        # A Dataset class is handed the config, and may read any of its keys.
+        return bool(config.data.format in formats or may_be_inherited or config.data.dataset)
+
+    return Condition(("data.format",), holds, f"data.format is {' or '.join(formats)}")
+
+
 CONDITIONS = {
+    "data.vocab_size": Condition(
+        ("data.tokenizer", "model.init_from"),
+        lambda c: (c.data.tokenizer == "bpe" and not c.model.init_from) or bool(c.data.dataset),
+        "data.tokenizer is bpe, and no model.init_from supplies the tokenizer",
+    ),
+    "data.val_fraction": Condition(
+        ("data.val_source",),
+        lambda c: not c.data.val_source or bool(c.data.dataset),
+        "data.val_source is null",
+    ),
+    "data.text_field": _format_is("text", "lines"),
+    "data.prompt_field": _format_is("pairs", "chat"),
+    "data.response_field": _format_is("pairs", "chat"),
+    "data.template": _format_is("pairs"),
+    "data.messages_field": _format_is("chat"),
+    "data.chat_template": _format_is("chat"),
+    "data.system_prompt": _format_is("chat"),
     "optimizer.name": Condition(
         ("optimizer.class",), lambda c: not c.optimizer.class_, "optimizer.class is null"
     ),

@@ -15,7 +15,7 @@ from pydantic_core import ErrorDetails
 
 from mingpt.config import parser
 from mingpt.config.dependent_keys import CONDITIONS
-from mingpt.config.parser import Key, Layer, Setting
+from mingpt.config.parser import SOURCE_KEYS, Key, Layer, Setting
 from mingpt.config.presets import DATASET_NAMES, HUB_ALIASES, KEPT_BY_INIT_FROM, PRESETS
 from mingpt.config.schema import SCHEDULES, Config, ModelConfig
 from mingpt.config.section import Conflicts
@@ -60,9 +60,14 @@ def find_config(name: str | Path, folder: Path = Path(), origin: str = "") -> Pa
 
 
 def load_config(
-    config: str | os.PathLike[str] | Mapping[str, Any] | None = None, overrides: Sequence[str] = ()
+    config: str | os.PathLike[str] | Mapping[str, Any] | None = None,
+    overrides: Sequence[str] = (),
+    is_draft: bool = False,
 ) -> Config:
-    """Read a file or a dict, or with None start from the defaults. All mistakes come at once."""
+    """Read a file or a dict, or with None start from the defaults. All mistakes come at once.
+
+    A draft may hold keys that have no effect until further keys are set.
+    """
     file = None if isinstance(config, Mapping) or not config else find_config(os.fspath(config))
     if isinstance(config, Mapping):
         own = parser.read_mapping(config)
@@ -91,7 +96,9 @@ def load_config(
             if not newly_refused:
                 break
             refused += newly_refused
-    if problems := problems or list(_without_effect(result, stack)):
+    if not problems and not is_draft:
+        problems += _without_effect(result, stack)
+    if problems:
         raise UserError("\n".join(dict.fromkeys(problems)))
     return result
 
@@ -169,10 +176,12 @@ def _anchored(key: Key, value: Any, folder: Path) -> Any:
             else item
             for item in value
         ]
+    if key in SOURCE_KEYS and isinstance(value, list):
+        return [_anchored(key, item, folder) for item in value]
     if not value or not isinstance(value, str) or "\0" in value or "args" in key:
         return value
     path = os.path.normpath(folder / os.path.expanduser(value))
-    if key in (("data", "source"), ("data", "val_source")) and value not in DATASET_NAMES:
+    if key in SOURCE_KEYS and value not in DATASET_NAMES:
         if os.path.exists(path) or not glob.has_magic(value):
             return path
         return os.path.join(glob.escape(str(folder)), os.path.expanduser(value))
@@ -252,6 +261,12 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
+
+
+def dump_value(value: Any) -> str:
+    """One value as one line of YAML."""
+    options: dict[str, Any] = {"default_flow_style": True, "allow_unicode": True, "width": 2**31}
+    return yaml.dump([value], Dumper=_Dumper, **options).strip()[1:-1]
 
 
 def dump_config(config: Config) -> str:

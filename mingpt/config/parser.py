@@ -28,6 +28,7 @@ _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30})")
 _FLOAT = re.compile(r"[-+]?(?=.*[.eE])([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
 
 Key = tuple[str, ...]
+SOURCE_KEYS = (("data", "source"), ("data", "val_source"))
 
 
 @dataclass(frozen=True)
@@ -162,6 +163,8 @@ def read_overrides(overrides: Sequence[str]) -> Layer:
         if get_origin(kind) is tuple and not text.startswith("["):
             text = f"[{text}]"
         is_yaml = takes_yaml and text.startswith(("[", "{"))
+        if key in SOURCE_KEYS:  # a path or a glob can start with a bracket too
+            is_yaml = text.startswith("[") and text.endswith("]") and not os.path.exists(text)
         node = _compose(text, name) if is_yaml else None
         layer.add(key, node or yaml.ScalarNode("", text), "command line")
     return layer

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from mingpt.data.sources import kind_of
+from mingpt.data.readers.text import kind_of
 from mingpt.data.tokenizers import Ids
 from mingpt.errors import RunFailed, UserError
 from mingpt.support.files import PARTIAL_SUFFIX, cache_folder, digest, flush_to_disk, sha256

@@ -1,34 +1,28 @@
-"""Tokenising a source once, into memory-mapped files in the user's cache."""
+"""A source's tokens, made once and kept as memory-mapped files in the user's cache."""
 
-import hashlib
 import json
-import os
-import threading
-from collections import deque
-from collections.abc import Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
-from dataclasses import dataclass
-from itertools import islice
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from mingpt.config import DataConfig
+from mingpt.config.data import as_list
 from mingpt.data import nanogpt
-from mingpt.data.cache import cached, identify, mapped, write_json
+from mingpt.data.cache import cached, identify, mapped
 from mingpt.data.datasets import ExampleDataset, TokenDataset
-from mingpt.data.sources import find_files
-from mingpt.data.splits import Chunk, Splitter, content_hash
-from mingpt.data.tokenizers import BOUNDARY, BPETokenizer, CharTokenizer, Ids, Tokenizer
+from mingpt.data.sources import Sources, find_sources, name_some
+from mingpt.data.splits import SIDES, Splitter
+from mingpt.data.token_files import write_token_files
+from mingpt.data.tokenizers import BPETokenizer, CharTokenizer, Ids, Tokenizer
+from mingpt.data.version_1 import Version1Splitter
+from mingpt.data.vocabulary import learn_tokenizer
 from mingpt.errors import UserError
 from mingpt.support.files import digest
-from mingpt.support.terminal import progress_bar
+from mingpt.support.terminal import note
 
-LAYOUT_VERSION = 1  # part of every cache key: raise it when the same input gives other files
-SIDES = ("train", "val")
-MAX_BPE_SAMPLE_BYTES = 2**25  # a vocabulary is learned from about this much, spread over the data
-MAX_KNOWN_ITEMS = 10**6  # a checkpoint spends 8 bytes on each
+LAYOUT_VERSION = 2  # part of every cache key: raise it when the same input gives other files
 
 
 @dataclass(frozen=True)
@@ -37,40 +31,96 @@ class Corpus:
     ids: dict[str, Ids]  # by side
     fingerprint: str  # of the tokens, so moving or re-saving the files does not change it
     folder: Path
-    index: dict[str, Ids] | None = None  # for lines and pairs, each side's [N, 3] spans
+    examples: int = 1  # or documents, over both sides
+    skipped: int = 0  # rows
+    index: dict[str, Ids] | None = None  # unless it is running text, each side's [N, 3] spans
+    is_target: dict[str, Ids] | None = None  # for conversations, a flag for each token
     known_items: Ids | None = None  # for a list, the hashes of its items
+    longest_response: int | None = None  # in tokens, without the boundary that ends it
+    cuts_long_examples: bool = False
 
     def dataset(self, side: str, block_size: int) -> TokenDataset:
-        if self.index:
-            return ExampleDataset(self.ids[side], self.index[side], self.tokenizer, block_size)
-        return TokenDataset(self.ids[side], self.tokenizer, block_size, tiled=side == "val")
+        ids = self.ids[side]
+        if not self.index:
+            return TokenDataset(ids, self.tokenizer, block_size, tiled=side == "val")
+        is_target = self.is_target[side] if self.is_target else None
+        return ExampleDataset(
+            ids, self.index[side], self.tokenizer, block_size, is_target, self.cuts_long_examples
+        )
 
 
 def prepare(config: DataConfig, tokenizer: Tokenizer | None = None, whole: bool = False) -> Corpus:
     """The corpus of `config`, from the cache if it is there. `whole` makes it all validation."""
-    if config.source is None:
-        raise UserError("There is no data: set data.source to a file, a folder or a dataset name.")
-    files = find_files(config.source)
-    val_files = find_files(config.val_source) if config.val_source else []
-    splitter = Splitter(config, *(([], files) if whole else (files, val_files)))
-    if any(path.suffix == ".bin" for path in files):
-        return Corpus(*nanogpt.read(splitter.files, splitter.val_files, tokenizer))
+    sources = find_sources(config)
+    if whole:
+        sources = replace(sources, files=[], val_files=sources.files)
+    if sources.holds_tokens:
+        files, val_files = ([f.path for f in side] for side in (sources.files, sources.val_files))
+        return Corpus(*nanogpt.read(files, val_files, tokenizer))
 
-    settings = config.model_dump(exclude={"source", "val_source", "tokenizer", "vocab_size"})
-    key = digest(LAYOUT_VERSION, settings, identify(splitter.files), identify(splitter.val_files))
-    chosen = tokenizer or _choose_tokenizer(splitter, key)
+    if tokenizer is None and config.tokenizer == "gpt2":
+        tokenizer = BPETokenizer.gpt2()
+    splitter, key = _splitter(config, sources, tokenizer)
+    chosen = tokenizer or learn_tokenizer(splitter, config.tokenizer, key)
     if config.format != "text" and chosen.boundary is None:
         raise UserError(f"data.format={config.format} needs a boundary token; this model has none.")
-    folder = cached(
-        "tokens", digest(key, chosen.to_dict()), lambda folder: _write(folder, splitter, chosen)
-    )
+    tokens_key = digest(key, chosen.to_dict())
+    folder = cached("tokens", tokens_key, lambda new: write_token_files(new, splitter, chosen))
     summary = json.loads((folder / "corpus.json").read_bytes())
-    ids = {side: mapped(folder / f"{side}.bin", summary["dtype"]) for side in SIDES}
+    _note_what_was_left_out(summary, sources, config)
+
+    def by_side(suffix: str, dtype: str) -> dict[str, Ids]:
+        return {side: mapped(folder / f"{side}.{suffix}", dtype) for side in SIDES}
+
+    ids, counts = by_side("bin", summary["dtype"]), (summary["examples"], summary["skipped"])
+    corpus = Corpus(chosen, ids, summary["fingerprint"], folder, *counts)
     if config.format == "text":
-        return Corpus(chosen, ids, summary["fingerprint"], folder)
-    index = {side: mapped(folder / f"{side}.index", "int64").reshape(-1, 3) for side in SIDES}
-    known_items = np.load(folder / "items.npy") if (folder / "items.npy").exists() else None
-    return Corpus(chosen, ids, summary["fingerprint"], folder, index, known_items)
+        return corpus
+    return replace(
+        corpus,
+        index={side: spans.reshape(-1, 3) for side, spans in by_side("index", "int64").items()},
+        is_target=by_side("targets", "uint8") if config.format == "chat" else None,
+        known_items=np.load(folder / "items.npy") if (folder / "items.npy").exists() else None,
+        longest_response=summary["longest_response"],
+        cuts_long_examples=config.version == 1,
+    )
+
+
+def extended_for(config: DataConfig, tokenizer: CharTokenizer) -> CharTokenizer:
+    """A trained model's tokenizer, with the tokens that this data needs added to it."""
+    sources = find_sources(config)
+    if sources.holds_tokens:
+        return tokenizer
+    splitter, key = _splitter(config, sources, tokenizer)
+    needed = learn_tokenizer(splitter, "char", key)
+    return tokenizer.extended(token.decode() for token in needed.token_bytes)
+
+
+def _splitter(
+    config: DataConfig, sources: Sources, tokenizer: Tokenizer | None
+) -> tuple[Splitter, str]:
+    """Also a key for the cache, which stands for the text that the splitter gives."""
+    nfc = tokenizer.nfc if tokenizer else config.version > 1
+    settings = config.model_dump(exclude={"source", "val_source", "tokenizer", "vocab_size"})
+    sides = (sources.files, sources.val_files)
+    contents = [identify([file.path for file in side]) for side in sides]
+    are_named = [file.is_named for side in sides for file in side]
+    splitter = (Version1Splitter if config.version == 1 else Splitter)(config, sources, nfc)
+    return splitter, digest(LAYOUT_VERSION, settings, nfc, contents, are_named)
+
+
+def _note_what_was_left_out(summary: dict[str, Any], sources: Sources, config: DataConfig) -> None:
+    paths = sources.paths
+    if sources.not_text:
+        note(f"Passed over what is not text: {name_some(sources.not_text)}.")
+    if misfits := [paths[number] for number in summary["passed_over"]]:
+        note(f"Passed over what does not fit data.format={config.format}: {name_some(misfits)}.")
+    if skipped := summary["skipped"]:
+        number, problem = summary["first_skipped"]
+        rows = "1 row:" if skipped == 1 else f"{skipped:,} rows. The first is"
+        note(f"Skipped {rows} {paths[number]}:{problem}.")
+    for name in summary["unused_fields"]:
+        note(f"data.template leaves out the field '{name}'. To use it, add {{{name}}}.")
 
 
 def both_sides(
@@ -78,112 +128,20 @@ def both_sides(
 ) -> tuple[TokenDataset, TokenDataset]:
     """The training and validation datasets, or how much more data they need."""
     train, val = (corpus.dataset(side, block_size) for side in SIDES)
+    if not len(train) and not train.is_stream:
+        raise UserError(f"{config.source_name} holds no examples to train on.")
     if not len(train):
         needed = train.block_size + 1
         share = 1 if config.val_source else 1 - config.val_fraction
         raise UserError(
-            f"{config.source} gives {len(train.ids)} training tokens, and a block_size of "
+            f"{config.source_name} gives {len(train.ids)} training tokens, and a block_size of "
             f"{train.block_size} needs {needed}, or about {int(needed / share) + 1} in all. "
             "Give more text, or lower model.block_size."
         )
     if not len(val):
+        source = ", ".join(as_list(config.val_source or config.source))
         raise UserError(
-            f"{config.val_source or config.source} leaves nothing to validate with: that needs 2 "
+            f"{source} leaves nothing to validate with: that needs 2 "
             "tokens or 1 example. Give more text, or raise data.val_fraction."
         )
     return train, val
-
-
-def _size(splitter: Splitter) -> int:
-    return sum(path.stat().st_size for path in (*splitter.files, *splitter.val_files))
-
-
-def _choose_tokenizer(splitter: Splitter, key: str) -> Tokenizer:
-    config = splitter.config
-    if config.tokenizer == "gpt2":
-        return BPETokenizer.gpt2()
-
-    def learn(folder: Path) -> None:
-        learned: Tokenizer
-        if config.tokenizer == "char":
-            texts = ("".join(texts) for _, texts in splitter.chunks())
-            learned = CharTokenizer.learn(texts, has_boundary=config.format != "text")
-        else:
-            chunks = (BOUNDARY.join(texts) for side, texts in splitter.chunks() if side == "train")
-            sample = islice(chunks, 0, None, 1 + _size(splitter) // MAX_BPE_SAMPLE_BYTES)
-            learned = BPETokenizer.learn(sample, config.vocab_size)
-        write_json(folder / "tokenizer.json", learned.to_dict())
-
-    folder = cached("tokenizers", digest(key, config.tokenizer, config.vocab_size), learn)
-    return Tokenizer.from_dict(json.loads((folder / "tokenizer.json").read_bytes()))
-
-
-def _encode_in_parallel(
-    chunks: Iterable[Chunk], tokenizer: Tokenizer
-) -> Iterator[tuple[Chunk, Ids]]:
-    """In order, with few chunks in memory. Threads suffice, as tiktoken releases the GIL."""
-    workers = os.cpu_count() or 1
-    own = threading.local()
-
-    def encode(texts: list[str]) -> Ids:
-        if not vars(own):  # threads that share one tiktoken encoder wait for each other
-            own.tokenizer = Tokenizer.from_dict(tokenizer.to_dict())
-        text = BOUNDARY.join(texts)
-        if tokenizer.boundary is None:  # it was learned from one document, and now meets more
-            text = text.replace(BOUNDARY, "\n")
-        return own.tokenizer.encode_array(text)
-
-    pending: deque[tuple[Chunk, Future[Ids]]] = deque()
-    with ThreadPoolExecutor(workers) as pool:
-        for chunk in chunks:
-            pending.append((chunk, pool.submit(encode, chunk[1])))
-            if len(pending) > 3 * workers:
-                oldest, ids = pending.popleft()
-                yield oldest, ids.result()
-        yield from ((chunk, ids.result()) for chunk, ids in pending)
-
-
-def _lay_out_examples(ids: Ids, texts: list[str], boundary: int) -> tuple[Ids, Ids]:
-    """Turn 'prompt B response B prompt B response' into 'B prompt response B prompt response B'.
-
-    Also return each example's span. One without a prompt starts on the boundary before it.
-    """
-    ids = np.concatenate([[boundary], ids, [boundary]])
-    # Count past the boundaries that the texts themselves spell.
-    separators = np.cumsum([text.count(BOUNDARY) + 1 for text in texts])
-    prompt_ends, response_ends = np.flatnonzero(ids == boundary)[separators].reshape(-1, 2).T
-    removed = np.arange(len(prompt_ends))
-    first_targets, ends = prompt_ends - removed, response_ends - removed
-    starts = np.minimum(np.concatenate([[1], ends[:-1]]), first_targets - 1)
-    return np.delete(ids, prompt_ends), np.stack([starts, first_targets, ends], axis=1)
-
-
-def _write(folder: Path, splitter: Splitter, tokenizer: Tokenizer) -> None:
-    data_format = splitter.config.format
-    dtype = "uint16" if tokenizer.vocab_size <= 2**16 else "uint32"
-    counts = dict.fromkeys(SIDES, 0)
-    hashes = {side: hashlib.sha256() for side in SIDES}
-    items: set[int] = set()
-    total = (data_format == "text" and splitter.characters) or _size(splitter)
-    with ExitStack() as stack:
-        advance = stack.enter_context(progress_bar("Tokenising", total))
-        names = [f"{side}.{kind}" for side in SIDES for kind in ("bin", "index")]
-        files = {name: stack.enter_context((folder / name).open("wb")) for name in names}
-        for (side, texts), ids in _encode_in_parallel(splitter.chunks(), tokenizer):
-            if data_format != "text":
-                assert tokenizer.boundary is not None
-                ids, spans = _lay_out_examples(ids, texts, tokenizer.boundary)
-                files[f"{side}.index"].write((spans + counts[side]).astype("int64").tobytes())
-                hashes[side].update(np.diff(spans).astype("int64").tobytes())
-            if data_format == "lines" and len(items) <= MAX_KNOWN_ITEMS:
-                items.update(map(content_hash, texts[1::2]))
-            content = ids.astype(dtype).tobytes()
-            files[f"{side}.bin"].write(content)
-            hashes[side].update(content)
-            counts[side] += len(ids)
-            advance(sum(map(len, texts)))
-    if 0 < len(items) <= MAX_KNOWN_ITEMS:
-        np.save(folder / "items.npy", np.array(sorted(items), "int64"))
-    # Checkpoints store this, and resume only if it comes out the same: never change how it is made.
-    fingerprint = digest([hashes[side].hexdigest() for side in SIDES])
-    write_json(folder / "corpus.json", {"dtype": dtype, "fingerprint": fingerprint})

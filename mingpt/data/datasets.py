@@ -21,6 +21,7 @@ class TokenDataset(Dataset[tuple[Tensor, Tensor]]):
     """
 
     is_stream = True
+    is_target: Ids | None = None
 
     def __init__(self, ids: Ids, tokenizer: Tokenizer, block_size: int, tiled: bool = False):
         self.ids, self.tokenizer, self.block_size, self.tiled = ids, tokenizer, block_size, tiled
@@ -47,37 +48,73 @@ class TokenDataset(Dataset[tuple[Tensor, Tensor]]):
         """x and y as [B, T], padded to the longest example, and each one's length."""
         starts, first_targets, ends = (column[:, None] for column in self.spans(indices))
         places = starts + np.arange((ends - starts).max())  # [B, T + 1]
-        tokens = self.ids[np.minimum(places, ends - 1)].astype(np.int64)
+        padded_places = np.minimum(places, ends - 1)
+        tokens = self.ids[padded_places].astype(np.int64)
         is_target = (places >= first_targets) & (places < ends)
+        if self.is_target is not None:
+            is_target &= self.is_target[padded_places] > 0
         x, y = tokens[:, :-1].copy(), np.where(is_target, tokens, IGNORED)[:, 1:].copy()
         return torch.from_numpy(x), torch.from_numpy(y), (ends - starts - 1)[:, 0]
 
 
 class ExampleDataset(TokenDataset):
-    """Lines or pairs, one to a row. Only the response and the boundary after it are targets.
+    """Lines, pairs or conversations, one to a row. Only what the model must write is a target.
 
-    One that is longer than `block_size` loses the start of its prompt, down to half the context,
-    and then its own end.
+    An example that does not fit `block_size` is read in overlapping windows, as it is written when
+    sampling. Each target counts in one of them. The first windows of all examples come first.
     """
 
     is_stream = False
 
-    def __init__(self, ids: Ids, index: Ids, tokenizer: Tokenizer, block_size: int) -> None:
+    def __init__(
+        self,
+        ids: Ids,
+        index: Ids,  # [N, 3]: each whole example's start, first target and end
+        tokenizer: Tokenizer,
+        block_size: int,
+        is_target: Ids | None = None,  # for each token, where targets and other text alternate
+        first_windows_only: bool = False,
+    ) -> None:
         super().__init__(ids, tokenizer, block_size)
-        self.index = index  # [N, 3]: the uncut spans
+        self.index, self.is_target, self.first_windows_only = index, is_target, first_windows_only
+        self.too_long = np.flatnonzero(index[:, 2] - index[:, 0] > block_size + 1)
+        self.later_windows = self._later_windows(self.too_long[: 0 if first_windows_only else None])
 
     def __len__(self) -> int:
-        return len(self.index)
+        return len(self.index) + len(self.later_windows)
+
+    def share_too_long(self) -> float:
+        """The share of the examples that do not fit the context in one piece."""
+        return len(self.too_long) / max(1, len(self.index))
 
     def spans(self, indices: Ids) -> tuple[Ids, Ids, Ids]:
-        starts, first_targets, ends = self.index[indices].T
+        is_first = indices < len(self.index)
+        spans = np.empty((len(indices), 3), np.int64)
+        spans[is_first] = self._first_windows(indices[is_first])
+        spans[~is_first] = self.later_windows[indices[~is_first] - len(self.index)]
+        return spans[:, 0], spans[:, 1], spans[:, 2]
+
+    def _first_windows(self, examples: Ids) -> Ids:
+        """A long prompt loses its start, but keeps at least half of the context."""
+        starts, first_targets, ends = self.index[examples].T
         room = self.block_size + 1
         prompt_room = np.maximum(room - (ends - first_targets), room // 2)
         starts = np.maximum(starts, first_targets - prompt_room)
-        return starts, first_targets, np.minimum(ends, starts + room)
+        return np.stack([starts, first_targets, np.minimum(ends, starts + room)], axis=1)
 
-    def count_too_long(self) -> int:
-        return int((self.index[:, 2] - self.index[:, 0] > self.block_size + 1).sum())
+    def _later_windows(self, examples: Ids) -> Ids:
+        """Each moves on by half the context, and has only its new tokens as targets."""
+        stride = (self.block_size + 1) // 2
+        covered, example_ends = self._first_windows(examples)[:, 2], self.index[examples, 2]
+        counts = -((covered - example_ends) // stride)  # of windows, rounded up
+        position = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+        first_targets = np.repeat(covered, counts) + stride * position
+        ends = np.minimum(first_targets + stride, np.repeat(example_ends, counts))
+        windows = np.stack([ends - self.block_size - 1, first_targets, ends], axis=1)
+        if self.is_target is None:
+            return windows
+        # A window that lies within a long turn of the user has nothing to learn from.
+        return windows[np.array([self.is_target[a:b].any() for _, a, b in windows], bool)]
 
 
 class _TextDataset(TokenDataset):

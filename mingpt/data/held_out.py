@@ -5,8 +5,9 @@ from typing import Any
 
 from mingpt.config import Config, load_config
 from mingpt.data.corpus import prepare
+from mingpt.data.datasets import ExampleDataset
 from mingpt.data.tokenizers import Tokenizer, UnknownCharacters
-from mingpt.data.training_data import load_data, note_cut_examples
+from mingpt.data.training_data import load_data, note_long_examples
 from mingpt.errors import UserError
 
 
@@ -36,7 +37,8 @@ def dataset_to_score(
         dataset = prepare(whole_file, tokenizer, whole=True).dataset("val", chosen.model.block_size)
         if not len(dataset):
             raise UserError(f"{data} has nothing to score: that needs 2 tokens or 1 example.")
-        note_cut_examples(dataset)
+        if isinstance(dataset, ExampleDataset):
+            note_long_examples(dataset)
     elif config:
         dataset = load_data(chosen, tokenizer).val
     else:
@@ -54,7 +56,9 @@ def _own_validation_split(config: Config, tokenizer: Tokenizer, fingerprint: str
     advice = "Give --data FILE to score a file, or --config CONFIG to score its validation split."
     if config.data.source is None:
         raise UserError(f"This model has no validation split of its own. {advice}")
-    changed = UserError(f"{config.data.source} has changed since this model was trained. {advice}")
+    changed = UserError(
+        f"{config.data.source_name} has changed since this model was trained. {advice}"
+    )
     try:
         data = load_data(config, tokenizer)
     except UnknownCharacters as error:

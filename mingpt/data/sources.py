@@ -1,50 +1,128 @@
-"""Finding the files of `data.source` and reading them, a piece at a time."""
+"""Finding the files of `data.source`, and telling which of them hold text."""
 
-import csv
 import glob
-import gzip
-import json
 import os
-import zlib
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from itertools import chain
+from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TextIO
 
 from mingpt.config import DataConfig
+from mingpt.config.data import as_list
 from mingpt.config.presets import DATASET_NAMES, PYTHON_REFERENCE
 from mingpt.data.download import DATASETS, fetch
-from mingpt.data.tokenizers import BOUNDARY
+from mingpt.data.readers import TABLE_READERS
+from mingpt.data.readers.text import encoding_of, kind_of, open_bytes
 from mingpt.errors import UserError, did_you_mean
 from mingpt.support.files import cache_folder, digest, write_text
 from mingpt.support.terminal import note
 
-PIECE_CHARACTERS = 2**18
-Row = tuple[str, dict[str, Any]]  # where it stands, and its fields
+# What to do about files that hold text in a form that we do not read.
+CONVERSIONS = {
+    **dict.fromkeys((".pdf", ".doc", ".docx", ".odt", ".rtf", ".epub"), "Save it as plain text."),
+    **dict.fromkeys((".xls", ".xlsx", ".ods"), "Save it as CSV UTF-8."),
+    **dict.fromkeys((".zip", ".tar", ".tgz", ".7z", ".rar", ".zst"), "Unpack it first."),
+}
+PICTURES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".svg")
 
 
-class MissingField(UserError):
-    pass
+@dataclass(frozen=True)
+class SourceFile:
+    path: Path
+    is_named: bool  # by the user. One that a folder or a glob led to may be passed over.
 
 
-def find_files(source: str) -> list[Path]:
+@dataclass(frozen=True)
+class Sources:
+    files: list[SourceFile]
+    val_files: list[SourceFile]  # if there are any, `files` is all for training
+    not_text: list[Path]
+
+    @property
+    def paths(self) -> list[Path]:
+        return [file.path for file in (*self.files, *self.val_files)]
+
+    @property
+    def size(self) -> int:
+        return sum(path.stat().st_size for path in self.paths)
+
+    @property
+    def holds_tokens(self) -> bool:
+        return any(path.suffix == ".bin" for path in self.paths)
+
+
+def find_sources(config: DataConfig) -> Sources:
+    if config.source is None:
+        raise UserError("There is no data: set data.source to a file, a folder or a dataset name.")
+    files, val_files = (_find_all(as_list(names)) for names in (config.source, config.val_source))
+    paths = [file.path for file in (*files, *val_files)]
+    token_files = [path for path in paths if path.suffix == ".bin"]
+    if config.version == 1 or token_files == paths or "val.bin" in [p.name for p in token_files]:
+        return Sources(files, val_files, [])
+
+    # A validation file that lies in the training folder must not be trained on.
+    held_out = {file.path.resolve() for file in val_files}
+    if held_out:
+        files = [f for f in files if f.is_named or f.path.resolve() not in held_out] or files
+    not_text = [file for file in (*files, *val_files) if not _is_text(file, config.encoding)]
+    passed_over = set(not_text)
+    sides = [[file for file in side if file not in passed_over] for side in (files, val_files)]
+    refused = [file for file in not_text if file.is_named]
+    if refused or not sides[0] or (val_files and not sides[1]):
+        path = (refused or (val_files if sides[0] else files))[0].path
+        raise UserError(f"{path} is not a text file. {CONVERSIONS.get(kind_of(path), '')}".strip())
+    return Sources(sides[0], sides[1], [file.path for file in not_text])
+
+
+def is_table(path: Path) -> bool:
+    return kind_of(path) in TABLE_READERS
+
+
+def name_some(paths: Sequence[Path]) -> str:
+    more = f" and {len(paths) - 3:,} more" if len(paths) > 3 else ""
+    return ", ".join(path.name for path in paths[:3]) + more
+
+
+def _is_text(file: SourceFile, encoding: str) -> bool:
+    """What claims to be text counts as text, so that a wrong encoding is reported, not hidden."""
+    kind = kind_of(file.path)
+    if kind == ".txt" or kind in TABLE_READERS:
+        return True
+    if kind in CONVERSIONS or kind == ".bin":
+        return False
+    if file.is_named:
+        return True
+    with open_bytes(file.path) as opened:
+        start = opened.read(4096)
+    is_wide = b"\0" in "a".encode(encoding_of(start, encoding))  # UTF-16 and UTF-32
+    return kind not in PICTURES and (is_wide or min(start, default=32) > 6)  # no control bytes
+
+
+def _find_all(sources: list[str]) -> list[SourceFile]:
+    """In the order of the list. A file that two sources lead to counts once."""
+    found: dict[str, SourceFile] = {}
+    for source in sources:
+        for file in _find(source):
+            found.setdefault(os.path.abspath(file.path), file)
+    return list(found.values())
+
+
+def _find(source: str) -> list[SourceFile]:
     """The files of a dataset name, a file, a folder (without its hidden files) or a glob."""
     if source in DATASET_NAMES and os.path.exists(source):
         note(f"'{source}' is the built-in dataset. For your own of that name, write ./{source}")
     if source in DATASETS:
-        return [fetch(DATASETS[source])]
+        return [SourceFile(fetch(DATASETS[source]), is_named=True)]
     if source == PYTHON_REFERENCE:
-        return [_python_reference()]
+        return [SourceFile(_python_reference(), is_named=True)]
     if os.path.isfile(source):
-        return [Path(source)]
+        return [SourceFile(Path(source), is_named=True)]
     pattern = os.path.join(glob.escape(source), "**") if os.path.isdir(source) else source
-    files = sorted(Path(f) for f in glob.glob(pattern, recursive=True) if os.path.isfile(f))
-    if not files:
+    paths = sorted(Path(f) for f in glob.glob(pattern, recursive=True) if os.path.isfile(f))
+    if not paths:
         neighbours = glob.glob("*", root_dir=os.path.dirname(source) or None)
         hint = did_you_mean(os.path.basename(source), [*DATASET_NAMES, *neighbours])
         raise UserError(f"There is no data at {source}.{hint}")
-    return files
+    return [SourceFile(path, is_named=False) for path in paths]
 
 
 def _python_reference() -> Path:
@@ -58,174 +136,3 @@ def _python_reference() -> Path:
         path.parent.mkdir(parents=True, exist_ok=True)
         write_text(path, text)
     return path
-
-
-def kind_of(path: Path) -> str:
-    """The suffix that decides how a file is read: '.jsonl' for 'part-1.JSONL.gz'."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
-
-
-@contextmanager
-def open_text(path: Path, encoding: str) -> Iterator[TextIO]:
-    """The text after any byte-order mark, with every kind of line end read as a newline."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
-    try:
-        with opener(path, "rt", encoding=encoding) as file:
-            start = file.read(1024)
-            if "\0" in start:  # UTF-16 can be valid UTF-8, with a NUL beside every letter
-                raise UnicodeError
-            file.seek(0)
-            file.read(start.startswith("\ufeff"))
-            yield file
-    except UnicodeError as error:
-        raise UserError(
-            f"{path} is not {encoding} text. Set data.encoding (for `eval`, --encoding) to the "
-            "one that it was saved in, such as utf-16, cp949 or latin-1."
-        ) from error
-    except (OSError, EOFError, zlib.error) as error:
-        raise UserError(f"Cannot read {path}: {error}") from error
-
-
-def _json_rows(path: Path, fields: Sequence[str], encoding: str) -> Iterator[Row]:
-    with open_text(path, encoding) as file:
-        is_array = kind_of(path) == ".json"
-        for number, line in enumerate([file.read()] if is_array else file, 1):
-            if not line or line.isspace():
-                continue
-            try:
-                value = json.loads(line)
-            except (ValueError, RecursionError) as error:
-                number = getattr(error, "lineno", 1) if is_array else number
-                raise UserError(
-                    f"{path}:{number}: this is not valid JSON ({getattr(error, 'msg', 'too big')})."
-                    " A .jsonl file holds one object a line, and a .json file one array of them."
-                ) from error
-            if is_array and isinstance(value, list):
-                yield from ((f"item {index}", row) for index, row in enumerate(value, 1))
-            else:
-                yield str(number), value
-
-
-def _csv_rows(path: Path, fields: Sequence[str], encoding: str) -> Iterator[Row]:
-    csv.field_size_limit(2**31 - 1)
-    with open_text(path, encoding) as file:
-        lines = (line for line in enumerate(file, 1) if not line[1].startswith("sep="))  # Excel's
-        header_number, header = next(((n, x) for n, x in lines if x.strip(' ,;\t\n"')), (1, ""))
-        # The delimiter is the one under which the header has the wanted columns.
-        for delimiter in "\t,;" if kind_of(path) == ".tsv" else ",;\t":
-            options: dict[str, Any] = {"delimiter": delimiter, "skipinitialspace": True}
-            names = [_plain(name) for name in next(csv.reader([header], **options), [])]
-            if all(names.count(_plain(field)) == 1 for field in fields):
-                break
-        else:
-            raise MissingField(
-                f"{path}:{header_number}: the first row must name each of the columns "
-                f"{', '.join(fields)} once, but it is {header.strip()[:80]!r}. {_FIELD_ADVICE}"
-            )
-        reader = csv.reader(file, strict=True, **options)
-        number = header_number + 1
-        try:
-            for cells in reader:
-                if any(cell.strip() for cell in cells[len(names) :]):
-                    raise csv.Error(f"the row has {len(cells)} cells, the header {len(names)}")
-                if any(cell.strip() for cell in cells):
-                    yield str(number), dict(zip(names, map(str.strip, cells), strict=False))
-                number = header_number + reader.line_num + 1
-        except csv.Error as error:
-            raise UserError(f"{path}:{number}: {error}. Check the row's quotes.") from error
-
-
-def _parquet_rows(path: Path, fields: Sequence[str], encoding: str) -> Iterator[Row]:
-    try:
-        from pyarrow import ArrowException, parquet
-    except ImportError as error:
-        raise UserError(f"Reading {path} needs pyarrow: pip install pyarrow") from error
-    try:
-        file = parquet.ParquetFile(path, pre_buffer=False)
-        wanted = [name for name in file.schema_arrow.names if _plain(name) in map(_plain, fields)]
-        batches = file.iter_batches(1024, columns=wanted or None)
-        rows = chain.from_iterable(batch.to_pylist() for batch in batches)
-        yield from ((f"row {number}", row) for number, row in enumerate(rows, 1))
-    except (ArrowException, OSError) as error:
-        raise UserError(f"Cannot read {path}: {error}") from error
-
-
-_FIELD_ADVICE = "Other names go in data.text_field, data.prompt_field and data.response_field."
-ROW_READERS = {
-    ".jsonl": _json_rows,
-    ".ndjson": _json_rows,
-    ".json": _json_rows,
-    ".csv": _csv_rows,
-    ".tsv": _csv_rows,
-    ".parquet": _parquet_rows,
-}
-
-
-def _plain(name: str) -> str:
-    return name.strip().casefold()
-
-
-def read_fields(path: Path, fields: Sequence[str], encoding: str) -> Iterator[tuple[str, ...]]:
-    """(where, *texts) for each row of a table. Field names match whatever their case."""
-    for where, row in ROW_READERS[kind_of(path)](path, fields, encoding):
-        try:
-            yield where, *(_text_of(row, field) for field in fields)
-        except LookupError as error:
-            raise MissingField(f"{path}:{where}: {error}") from error
-        except ValueError as error:
-            raise UserError(f"{path}:{where}: {error}") from error
-
-
-def _text_of(row: Any, field: str) -> str:
-    if not isinstance(row, dict):
-        raise ValueError(f"a row must be an object with the field '{field}'.")
-    name = field if field in row else next((n for n in row if _plain(n) == _plain(field)), None)
-    if name is None:
-        raise LookupError(f"the row has no '{field}', only {list(row)[:10]}. {_FIELD_ADVICE}")
-    if type(row[name]) not in (str, int, float):
-        raise ValueError(f"'{field}' must be text, not {json.dumps(row[name], default=str)[:40]}.")
-    text = str(row[name])
-    if not text.isascii():
-        text.encode()  # JSON can spell half a surrogate pair, which is not text
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
-
-
-def read_text(files: Sequence[Path], config: DataConfig) -> Iterator[str]:
-    """One stream in pieces, with a boundary between documents: files, or the rows of tables."""
-    separator = ""
-    for path in files:
-        if kind_of(path) in ROW_READERS:
-            for _, text in read_fields(path, [config.text_field], config.encoding):
-                if text:
-                    yield separator + text
-                    separator = BOUNDARY
-            continue
-        with open_text(path, config.encoding) as file:
-            if piece := file.read(PIECE_CHARACTERS):
-                yield separator + piece
-                separator = BOUNDARY
-            while piece := file.read(PIECE_CHARACTERS):
-                yield piece
-
-
-def read_examples(files: Sequence[Path], config: DataConfig) -> Iterator[tuple[str, str]]:
-    """(what the model is given, what it must write). A list's item is given nothing."""
-    for path in files:
-        if config.format == "pairs":
-            yield from _pairs(path, config)
-        elif kind_of(path) in ROW_READERS:
-            rows = read_fields(path, [config.text_field], config.encoding)
-            yield from (("", item) for _, text in rows if (item := text.strip()))
-        else:
-            with open_text(path, config.encoding) as file:
-                yield from (("", item) for line in file if (item := line.strip()))
-
-
-def _pairs(path: Path, config: DataConfig) -> Iterator[tuple[str, str]]:
-    if kind_of(path) not in ROW_READERS:
-        raise UserError(f"{path}: pairs come in one of {', '.join(ROW_READERS)}.")
-    fields = config.prompt_field, config.response_field
-    for where, prompt, response in read_fields(path, fields, config.encoding):
-        if not prompt.strip() or not response.strip():
-            raise UserError(f"{path}:{where}: '{fields[bool(prompt.strip())]}' is empty.")
-        yield config.apply_template(prompt), response

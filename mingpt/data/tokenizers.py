@@ -2,8 +2,11 @@
 
 import json
 import re
+import threading
+import unicodedata
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future
 from functools import cache, cached_property
 from typing import Any
 
@@ -19,12 +22,22 @@ Ids = NDArray[np.integer[Any]]
 # The boundary token ends a document, a line or a response. This is how every tokenizer spells it.
 BOUNDARY = "<|endoftext|>"
 MAX_CHUNK = 900_000  # tiktoken's pattern overflows its stack on a million spaces
+# Learning byte pairs takes time that grows with the square of a word's length, and text without
+# spaces is one long word. So words are cut to this many bytes, for learning only.
+MAX_WORD_BYTES = 64
 
 # Byte-pair encoding never merges across these places: before white space that follows a word,
 # before a comma or full stop that follows a letter, and before a boundary.
 _LAST_SAFE_CUT = re.compile(
     rf"(?s).*(?:(?<=\S)(?=[ \t\r\n])|(?<=[^\W_])(?=[,.，。])|(?<=.)(?={re.escape(BOUNDARY)}))"
 )
+
+
+def _last_safe_cut(text: str, start: int, end: int) -> int | None:
+    # `rfind` passes over a stretch without any of these characters far faster than the pattern.
+    candidate = max(text.rfind(character, start, end) for character in " \t\r\n,.，。<")
+    cut = _LAST_SAFE_CUT.match(text, start, min(end, candidate + len(BOUNDARY)))
+    return cut.end() if cut else None
 
 
 def safe_chunks(pieces: Iterable[str], size: int = 2**18) -> Iterator[str]:
@@ -34,16 +47,24 @@ def safe_chunks(pieces: Iterable[str], size: int = 2**18) -> Iterator[str]:
         text += piece
         start = 0
         while len(text) - start > size:
-            cut = _LAST_SAFE_CUT.match(text, start + 1, start + size)
-            cut = cut or _LAST_SAFE_CUT.match(text, start + 1, start + MAX_CHUNK)
+            cut = _last_safe_cut(text, start + 1, start + size)
+            cut = cut or _last_safe_cut(text, start + 1, start + MAX_CHUNK)
             if not cut and len(text) - start < MAX_CHUNK:
                 break
-            end = cut.end() if cut else start + MAX_CHUNK - len(BOUNDARY)
+            end = cut or start + MAX_CHUNK - len(BOUNDARY)
             yield text[start:end]
             start = end
         text = text[start:]
     if text:
         yield text
+
+
+def to_nfc(text: str) -> str:
+    """Unicode's composed form, in which 'é' and '한' are one character however they were typed."""
+    if text.isascii():
+        return text
+    # A combining mark after a boundary would otherwise merge with its '>'.
+    return BOUNDARY.join([unicodedata.normalize("NFC", part) for part in text.split(BOUNDARY)])
 
 
 class UnknownCharacters(UserError):
@@ -53,9 +74,11 @@ class UnknownCharacters(UserError):
 class Tokenizer(ABC):
     token_bytes: list[bytes]  # by id. A token may hold only part of a character.
     boundary: int | None = None
+    nfc = False  # whether it was learned from text in NFC, and so must be given that
 
     @abstractmethod
-    def encode_array(self, text: str) -> Ids: ...
+    def encode_array(self, text: str) -> Ids:
+        """The ids of the text exactly as it is, without normalising it."""
 
     @abstractmethod
     def to_dict(self) -> dict[str, Any]: ...
@@ -70,7 +93,7 @@ class Tokenizer(ABC):
         return len(self.token_bytes)
 
     def encode(self, text: str) -> list[int]:
-        return self.encode_array(text).tolist()
+        return self.encode_array(to_nfc(text) if self.nfc else text).tolist()
 
     def decode(self, ids: Iterable[int]) -> str:
         return b"".join(self.token_bytes[token] for token in ids).decode(errors="replace")
@@ -93,26 +116,51 @@ def _code_points(text: str) -> Ids:
     return np.frombuffer(text.encode("utf-32-le", "surrogatepass"), np.uint32)
 
 
+# Characters that keyboards, word processors and phones put in each other's place.
+_LOOKALIKES = ("'’‘ʼ", '"“”„«»', "-‐‑–—−", " \xa0\u3000", ",，", ".。", "?？", "!！", ":：")
+
+
 class CharTokenizer(Tokenizer):
-    """One id for each distinct character, in Unicode order, and then perhaps the boundary."""
+    """One id for each distinct character, in Unicode order, and then perhaps the boundary.
+
+    Tokens that are `added` for fine-tuning come after those, so that no id changes.
+    """
 
     _BOUNDARY_STAND_IN = "\udbff"  # half a surrogate pair, which no decoded file holds
 
-    def __init__(self, characters: Iterable[str], has_boundary: bool = False) -> None:
+    def __init__(
+        self,
+        characters: Iterable[str],
+        has_boundary: bool = False,
+        nfc: bool = False,
+        added: Sequence[str] = (),
+    ) -> None:
         self.characters = "".join(sorted(set(characters)))
-        self.boundary = len(self.characters) if has_boundary else None
-        self.token_bytes = [c.encode() for c in [*self.characters, *[BOUNDARY] * has_boundary]]
-        known = _code_points(self.characters + self._BOUNDARY_STAND_IN * has_boundary)
+        self.has_boundary, self.nfc, self.added = has_boundary, nfc, list(added)
+        self.tokens = [*self.characters, *[BOUNDARY] * has_boundary, *added]
+        self.boundary = self.tokens.index(BOUNDARY) if BOUNDARY in self.tokens else None
+        self.token_bytes = [token.encode() for token in self.tokens]
+        known = _code_points(
+            "".join(self._BOUNDARY_STAND_IN if t == BOUNDARY else t for t in self.tokens)
+        )
         self._ids = np.full(int(known.max(initial=0)) + 2, -1, np.int32)  # by code point
         self._ids[known] = np.arange(len(known))
 
     @classmethod
-    def learn(cls, texts: Iterable[str], has_boundary: bool = False) -> "CharTokenizer":
+    def learn(
+        cls, texts: Iterable[str], has_boundary: bool = False, nfc: bool = False
+    ) -> "CharTokenizer":
         seen = np.zeros(0x110000, bool)
         for text in texts:
             has_boundary |= BOUNDARY in text
             seen[_code_points(text.replace(BOUNDARY, ""))] = True
-        return cls(map(chr, np.flatnonzero(seen)), has_boundary)
+        return cls(map(chr, np.flatnonzero(seen)), has_boundary, nfc)
+
+    def extended(self, tokens: Iterable[str]) -> "CharTokenizer":
+        """This vocabulary, followed by those of `tokens` that it lacks."""
+        known = set(self.tokens)
+        added = [*self.added, *(token for token in tokens if token not in known)]
+        return CharTokenizer(self.characters, self.has_boundary, self.nfc, added)
 
     def encode_array(self, text: str) -> Ids:
         if self.boundary is not None:
@@ -120,18 +168,30 @@ class CharTokenizer(Tokenizer):
         points = _code_points(text)
         ids = self._ids.take(points, mode="clip")
         if ids.min(initial=0) < 0:
-            unknown = [repr(chr(point)) for point in np.unique(points[ids < 0])]
-            more = f" and {len(unknown) - 20} more" if len(unknown) > 20 else ""
-            raise UnknownCharacters(
-                f"This model has no token for {', '.join(unknown[:20])}{more}. It knows the "
-                f"{len(self.characters)} characters of the data that it was first trained on. Take "
-                "the others out, or train anew with data.tokenizer=bpe, which reads any text."
-            )
+            raise self._no_token_for([chr(point) for point in np.unique(points[ids < 0])])
         return ids
 
+    def _no_token_for(self, unknown: list[str]) -> UnknownCharacters:
+        more = f" and {len(unknown) - 20} more" if len(unknown) > 20 else ""
+        hints = ""
+        for character in unknown[:20]:
+            alike = [c for group in _LOOKALIKES if character in group for c in group]
+            if known := [c for c in (*alike, character.swapcase()) if c in self.tokens]:
+                hints += f" In place of {character!r} it has {' and '.join(map(repr, known))}."
+        return UnknownCharacters(
+            f"This model has no token for {', '.join(map(repr, unknown[:20]))}{more}.{hints} It "
+            "knows only the characters of the data that it was trained on. Take the others out, "
+            "or train anew with data.tokenizer=bpe, which reads any text."
+        )
+
     def to_dict(self) -> dict[str, Any]:
-        has_boundary = self.boundary is not None
-        return {"kind": "char", "characters": self.characters, "has_boundary": has_boundary}
+        return {
+            "kind": "char",
+            "characters": self.characters,
+            "has_boundary": self.has_boundary,
+            "nfc": self.nfc,
+            "added": self.added,
+        }
 
 
 # GPT-2's files spell each byte as one visible character: itself, or else the next from U+0100 on.
@@ -139,14 +199,31 @@ _HIDDEN_BYTES = [byte for byte in range(256) if byte == 32 or not chr(byte).ispr
 _UNSPELL = {0x100 + index: byte for index, byte in enumerate(_HIDDEN_BYTES)}
 
 
+def _interruptibly(work: Callable[[], object]) -> None:
+    """Python sees Ctrl-C only between native calls, so a long one runs in a thread of its own."""
+    outcome: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(work())
+        except BaseException as error:
+            outcome.set_exception(error)
+
+    thread = threading.Thread(target=run, daemon=True)
+    thread.start()
+    while thread.is_alive():
+        thread.join(0.1)  # on Windows, a wait without a timeout cannot be interrupted
+    outcome.result()
+
+
 class BPETokenizer(Tokenizer):
     """Byte-level byte-pair encoding on tiktoken, from tokens and merges spelled as GPT-2's are."""
 
-    def __init__(self, tokens: list[str], merges: list[str]) -> None:
+    def __init__(self, tokens: list[str], merges: list[str], nfc: bool = False) -> None:
         import tiktoken
         from tiktoken_ext.openai_public import r50k_pat_str
 
-        self.tokens, self.merges = tokens, merges
+        self.tokens, self.merges, self.nfc = tokens, merges, nfc
         ids = {token: index for index, token in enumerate(tokens)}
         merged = list(dict.fromkeys(ids[merge.replace(" ", "")] for merge in merges))
         ordinary = {*merged, *(index for token, index in ids.items() if len(token) == 1)}
@@ -180,31 +257,43 @@ class BPETokenizer(Tokenizer):
         )
 
     @classmethod
-    def from_vocab(cls, vocab: dict[str, int], merges: list[Any]) -> "BPETokenizer":
+    def from_vocab(
+        cls, vocab: dict[str, int], merges: list[Any], nfc: bool = False
+    ) -> "BPETokenizer":
         """From what Hugging Face's files hold. A merge is 'a b' or ['a', 'b']."""
         if sorted(vocab.values()) != list(range(len(vocab))):
             raise ValueError("its ids have gaps")
         lines = [merge if isinstance(merge, str) else " ".join(merge) for merge in merges]
         lines = [line for line in lines if line and not line.startswith("#version:")]
-        return cls(sorted(vocab, key=vocab.__getitem__), lines)
+        return cls(sorted(vocab, key=vocab.__getitem__), lines, nfc)
 
     @classmethod
-    def learn(cls, texts: Iterable[str], vocab_size: int) -> "BPETokenizer":
+    def learn(
+        cls,
+        texts: Iterable[str],
+        vocab_size: int,
+        nfc: bool = False,
+        max_word_bytes: int | None = MAX_WORD_BYTES,
+    ) -> "BPETokenizer":
         import tokenizers
-        from tokenizers.pre_tokenizers import ByteLevel
+        from tokenizers.pre_tokenizers import ByteLevel, FixedLength
 
         learner = tokenizers.Tokenizer(tokenizers.models.BPE())
-        learner.pre_tokenizer = ByteLevel(add_prefix_space=False)
+        stages: list[Any] = [ByteLevel(add_prefix_space=False)]
+        stages += [FixedLength(max_word_bytes)] if max_word_bytes else []
+        learner.pre_tokenizer = tokenizers.pre_tokenizers.Sequence(stages)
         trainer = tokenizers.trainers.BpeTrainer(
             vocab_size=vocab_size - 1,
             min_frequency=2,
             initial_alphabet=ByteLevel.alphabet(),
             show_progress=False,
         )
-        learner.train_from_iterator((d for text in texts for d in text.split(BOUNDARY)), trainer)
+        sample = list(texts)  # read here, where Ctrl-C and a reader's errors arrive
+        documents = (document for text in sample for document in text.split(BOUNDARY))
+        _interruptibly(lambda: learner.train_from_iterator(documents, trainer))
         learned = json.loads(learner.to_str())["model"]
         vocab = learned["vocab"] | {BOUNDARY: len(learned["vocab"])}
-        return cls.from_vocab(vocab, learned["merges"])
+        return cls.from_vocab(vocab, learned["merges"], nfc)
 
     def encode_array(self, text: str) -> Ids:
         encode = self.encoding.encode_to_numpy
@@ -215,7 +304,7 @@ class BPETokenizer(Tokenizer):
         return np.concatenate([np.empty(0, np.uint32), *parts])
 
     def to_dict(self) -> dict[str, Any]:
-        return {"kind": "bpe", "tokens": self.tokens, "merges": self.merges}
+        return {"kind": "bpe", "tokens": self.tokens, "merges": self.merges, "nfc": self.nfc}
 
 
 class IdTokenizer(Tokenizer):

@@ -9,7 +9,7 @@ from torch import Tensor
 from mingpt.config import Config
 from mingpt.data.batches import fingerprint_of
 from mingpt.data.corpus import both_sides, prepare
-from mingpt.data.datasets import ExampleDataset, TokenDataset
+from mingpt.data.datasets import ExampleDataset
 from mingpt.data.tokenizers import Tokenizer
 from mingpt.data.user_datasets import construct_datasets
 from mingpt.support.terminal import note
@@ -23,6 +23,8 @@ class Data:
     fingerprint: str
     description: str
     known_items: Tensor | None = None
+    # The tokens of the longest list item, response or assistant's turn, without its end token.
+    longest_response: int | None = None
 
 
 def load_data(config: Config, tokenizer: Tokenizer | None = None) -> Data:
@@ -32,19 +34,32 @@ def load_data(config: Config, tokenizer: Tokenizer | None = None) -> Data:
         return Data(chosen, train, val, fingerprint_of(train, val), description)
     corpus = prepare(config.data, tokenizer)
     train, val = both_sides(corpus, config.data, config.model.block_size)
-    if isinstance(train, ExampleDataset):
-        note_cut_examples(train, val)
-        sizes = f"{len(train):,} training and {len(val):,} validation {config.data.format}"
+    if isinstance(train, ExampleDataset) and isinstance(val, ExampleDataset):
+        note_long_examples(train, val)
+        unit = "conversations" if config.data.format == "chat" else config.data.format
+        sizes = f"{len(train.index):,} training and {len(val.index):,} validation {unit}"
     else:
         sizes = f"{len(train.ids):,} training and {len(val.ids):,} validation tokens"
     description = f"{sizes}, a vocabulary of {train.vocab_size:,}"
     items = None if corpus.known_items is None else torch.from_numpy(corpus.known_items)
-    return Data(corpus.tokenizer, train, val, corpus.fingerprint, description, items)
+    return Data(
+        corpus.tokenizer,
+        train,
+        val,
+        corpus.fingerprint,
+        description,
+        items,
+        corpus.longest_response,
+    )
 
 
-def note_cut_examples(*datasets: TokenDataset) -> None:
-    if count := sum(d.count_too_long() for d in datasets if isinstance(d, ExampleDataset)):
+def note_long_examples(*datasets: ExampleDataset) -> None:
+    if count := sum(len(dataset.too_long) for dataset in datasets):
+        total, first = sum(len(dataset.index) for dataset in datasets), datasets[0]
+        outcome = "Each is read in several windows, so the model sees only a part at a time."
+        if first.first_windows_only:
+            outcome = "They are cut: first the prompt's start, then the end."
         note(
-            f"{count:,} of {sum(map(len, datasets)):,} examples are longer than the block_size of "
-            f"{datasets[0].block_size}. They are cut: first the prompt's start, then the end."
+            f"{count:,} of {total:,} examples are longer than the block_size of "
+            f"{first.block_size}. {outcome}"
         )

@@ -86,6 +86,9 @@ BOMB = "a0: &a0 [x]\n" + "".join(f"a{i + 1}: &a{i + 1} [{f'*a{i},' * 9}]\n" for 
         ("trainer: {max_iters: true}", "integer"),
         ("data: {encoding: rot13}", "should be an encoding"),
         ("data: {template: 'Q:'}", "needs {prompt}"),
+        ("data: {template: '{response} {prompt}'}", "can only stand at the end"),
+        ("data: {chat_template: '{content} by {role}'}", "{content} at its end"),
+        ("data: {source: [a, [b]]}", "data.source should be a name or a path, or a list"),
         ("model: {lora: {rank: 2}}", "init_from"),
         ("callbacks: [{path: x}]", "file.py:ClassName"),
         ("name: ../up", "one folder"),
@@ -131,6 +134,14 @@ def test_paths_are_relative_to_where_they_are_written(project):
     assert Path(config.data.val_source) == project / "b.txt"
     assert config.callbacks[0].path == f"{project / 'my [1]' / 'c.py'}:C"
     assert (config.name, config.out_dir) == ("my [1]", "o")
+
+
+def test_sources_can_be_listed(project):
+    expected = [str(project / "a"), "names", str(project / "b.txt")]
+    listed = load("data: {source: [a/, names, b.txt]}")
+    assert listed.data.source == expected and load(dump_config(listed)) == listed
+    assert load("", "data.source=[a, names, b.txt]").data.source == expected
+    assert load("", "data.source=[ab]*.txt").data.source == str(project / "[ab]*.txt")
 
 
 def test_arguments_of_users_classes_are_typed_by_spelling_and_survive_a_dump():
@@ -206,6 +217,14 @@ def test_a_fine_tuning_config_serves_other_data_and_other_models():
         ("optimizer: {schedule: 'own.py:rate', warmup_iters: 7}", []),
         ("optimizer: {name: muon, class: {path: 'torch.optim:SGD'}}", []),
         ("model: {rope_base: 500}", []),
+        ("data: {vocab_size: 500}", []),
+        ("data: {tokenizer: bpe, vocab_size: 500}\nmodel: {init_from: gpt2}", []),
+        ("data: {template: 'Q: {prompt}'}", []),
+        ("data: {format: chat, template: 'Q: {prompt}'}", []),
+        ("data: {format: lines, prompt_field: q}", []),
+        ("data: {format: pairs, text_field: body}", []),
+        ("data: {format: pairs}", ["data.system_prompt=Be brief."]),
+        ("data: {val_source: v.txt, val_fraction: 0.2}", []),
         ("model: {class: {path: 'a.py:A'}, block_class: {path: 'a.py:B'}}", []),
     ],
 )

@@ -1,8 +1,10 @@
 import gzip
 import json
+import lzma
 import os
 import pickle
 import time
+import unicodedata
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +17,12 @@ from mingpt.config import DataConfig, load_config
 from mingpt.data import BOUNDARY, CharDataset, cache
 from mingpt.data.batches import batch_indices
 from mingpt.data.corpus import prepare
+from mingpt.data.splits import content_hash
 from mingpt.errors import UserError
 
 PAIRS = [("2+2", "4"), ('say, "hi"', "hi\nthere"), ("안녕", "hello"), ("a;b", "c")]
 PAIRS_CSV = 'prompt,response\n2+2,4\n"say, ""hi""","hi\nthere"\n안녕,hello\na;b,c\n'
+PAIR_ROWS = [{"prompt": prompt, "response": response} for prompt, response in PAIRS]
 PAIRS_JSONL = "".join(json.dumps({"prompt": p, "response": r}) + "\n" for p, r in PAIRS)
 
 
@@ -90,23 +94,44 @@ def test_val_source_is_used_as_given():
 
 def test_pairs_score_the_response_and_one_end_token():
     content = PAIRS_JSONL + json.dumps({"prompt": f"x{BOUNDARY}y", "response": 7})
-    corpus = corpus_of("p.jsonl", content, format="pairs", template="Q: {prompt} {A}: {response}")
+    corpus = corpus_of("p.jsonl", content, format="pairs", template="Q: {prompt} {{A}}: {response}")
     expected = [(f"Q: {p} {{A}}: {r}", r + BOUNDARY) for p, r in [*PAIRS, (f"x{BOUNDARY}y", "7")]]
     assert sorted(examples(corpus, "train") + examples(corpus, "val")) == sorted(expected)
 
 
-def test_long_examples_lose_the_prompts_start_and_then_their_end(command):
+def test_long_examples_are_read_in_windows_that_keep_half_the_context(command):
     rows = "prompt,response\nabcdefghij,XY\nabcdefghij,KLMNOPQRST\na,Z\n"
     corpus = corpus_of("p.csv", rows, format="pairs", template="{prompt}")
     assert sorted(examples(corpus, "train", 7) + examples(corpus, "val", 7)) == [
+        ("KLMNOPQ", "OPQR"),
+        ("NOPQRST", "ST" + BOUNDARY),
         ("aZ", "Z" + BOUNDARY),
         ("fghijXY", "XY" + BOUNDARY),
         ("ghijKLM", "KLMN"),
     ]
+    assert corpus.longest_response == 10
     result = command(
         "train", "tiny.yaml", "data.source=p.csv", "data.format=pairs", "model.block_size=7"
     )
     assert "2 of 3 examples are longer than the block_size of 7" in result.err
+
+
+@pytest.mark.parametrize("block_size", [1, 2, 7, 128, 250, 251])
+def test_every_token_of_long_lines_is_a_target_once(block_size):
+    lines = [prose(80, seed).replace("\n", "")[:249] + "." for seed in range(6)]
+    corpus = corpus_of("long.txt", "\n".join(lines), format="lines")
+    for side in corpus.ids:
+        dataset = corpus.dataset(side, block_size)
+        _, y, lengths = dataset.batch(np.arange(len(dataset)))
+        assert sorted(y[y >= 0].tolist()) == sorted(corpus.ids[side][1:].tolist())
+        assert (y >= 0).sum() == 251 * len(dataset.index) and lengths.max() <= block_size
+        assert dataset.share_too_long() == (block_size < 251)
+
+
+def test_list_items_that_end_in_a_boundary_are_known_without_it():
+    plain = corpus_of("plain.txt", "\n".join(some_names()), format="lines")
+    ended = corpus_of("ended.txt", f"{BOUNDARY}\n".join([*some_names(), ""]), format="lines")
+    assert texts(ended) == texts(plain) and content_hash(some_names()[0]) in ended.known_items
 
 
 @pytest.mark.parametrize("data_format", ["text", "lines"])
@@ -118,6 +143,7 @@ def test_long_examples_lose_the_prompts_start_and_then_their_end(command):
         (lambda text: text.replace("\n", "\r"), "utf-8"),
         (lambda text: "\ufeff" + text, "utf-16-le"),
         (str, "utf-16"),
+        (lambda text: unicodedata.normalize("NFD", text), "utf-8"),
         (str, "cp949"),
     ],
 )
@@ -147,6 +173,17 @@ def test_a_list_with_blank_lines_padding_and_no_final_newline():
         ),
         ("p.tsv", 'prompt\tresponse\n2+2\t4\nsay, "hi"\t"hi\nthere"\n안녕\thello\na;b\tc\n'),
         ("p.jsonl", "\ufeff" + PAIRS_JSONL.replace("\n", "\r\n\r\n").replace("prompt", "Prompt")),
+        ("p.csv", "Export of 3 May\n\n" + PAIRS_CSV),
+        ("p.csv", "Questions,\n" + PAIRS_CSV.replace("prompt,response", "Q,A")),
+        ("p.csv", PAIRS_CSV.encode("utf-16")),
+        ("p.csv", PAIRS_CSV.encode("utf-32")),
+        ("p.json", PAIRS_JSONL.replace("response", "completion")),
+        ("p.jsonl", json.dumps(PAIR_ROWS)),
+        ("p.json", json.dumps({"version": 1, "data": PAIR_ROWS})),
+        ("p.json", "".join(json.dumps(row, indent=1) for row in PAIR_ROWS)),
+        ("p.json", json.dumps({name: [row[name] for row in PAIR_ROWS] for name in PAIR_ROWS[0]})),
+        ("p.json", json.dumps({n: dict(enumerate(r[n] for r in PAIR_ROWS)) for n in PAIR_ROWS[0]})),
+        pytest.param("p.csv.xz", lzma.compress(PAIRS_CSV.encode()), id="xz"),
         ("p.json", json.dumps([{"prompt": p, "response": r} for p, r in PAIRS], indent=1)),
         pytest.param("p.jsonl.gz", gzip.compress(PAIRS_JSONL.encode()), id="gzip"),
     ],
@@ -160,14 +197,21 @@ def test_pairs_as_users_save_them(name, content):
     "name, content, expected",
     [
         ("p.jsonl", PAIRS_JSONL + "\n{oops\n", "p.jsonl:6: this is not valid JSON"),
-        ("p.jsonl", PAIRS_JSONL + '{"prompt": "a"}', "p.jsonl:5: the row has no 'response'"),
-        ("p.jsonl", '{"prompt": "a", "response": null}', "p.jsonl:1: 'response' must be text"),
+        (
+            "p.jsonl",
+            PAIRS_JSONL + '{"prompt": "a",\n' + PAIRS_JSONL,
+            "p.jsonl:5: this is not valid",
+        ),
+        ("p.json", '[\n{"prompt": "a"},\n{"prompt" "b"}]', "p.json:3: this is not valid JSON"),
+        ("p.jsonl", '{"prompt": "a"}', "p.jsonl: the rows have no 'response'"),
+        ("p.jsonl", '{"prompt": "a", "response": null}', "p.jsonl:1: 'response' is empty"),
         ("p.jsonl", '{"prompt": "a", "response": "\\ud800"}', "p.jsonl:1:"),
-        ("p.jsonl", "[1]", "p.jsonl:1: a row must be an object"),
+        ("p.jsonl", "[1]", "p.jsonl: the rows have no 'response'"),
         ("p.csv", PAIRS_CSV + "a,b,c\n", "p.csv:7: the row has 3 cells"),
-        ("p.csv", PAIRS_CSV + "a,\n", "p.csv:7: 'response' is empty"),
+        ("p.csv", PAIRS_CSV + "a,\n" * 5, "p.csv:7: 'response' is empty"),
+        ("p.csv", "prompt,response,Prompt\na,b,c\n", "p.csv:1: two columns are named 'prompt'"),
         ("p.csv", PAIRS_CSV + 'a,"open\nb,c\n', "p.csv:7:"),
-        ("p.csv", "question,answer\na,b\n", "data.prompt_field"),
+        ("p.csv", "riddle,answer\na,b\n", "data.prompt_field"),
         ("p.txt", "a", "pairs come in"),
         ("p.jsonl.gz", b"not gzip", "Cannot read"),
         ("p.parquet", b"not parquet", "Cannot read"),
@@ -181,7 +225,7 @@ def test_a_bad_row_is_named_by_its_line(name, content, expected):
 
 @pytest.mark.parametrize(
     "text, encoding",
-    [("안녕", "cp949"), ("café", "latin-1"), ("plain", "utf-16"), ("plain", "utf-16-le")],
+    [("안녕", "cp949"), ("café", "latin-1"), ("plain", "utf-16-be"), ("plain", "utf-16-le")],
 )
 def test_another_encoding_names_the_file_and_the_fix(command, text, encoding):
     write("text.txt", (text * 200).encode(encoding))
@@ -213,8 +257,8 @@ def test_every_kind_of_source_gives_the_same_documents():
     configs = [DataConfig(source=name) for name in ("my [docs]", "d.jsonl.gz", "d.parquet")]
     for config in (*configs, load_config("my [docs]/.glob.yaml").data):
         corpus = prepare(config)
-        assert "".join(texts(corpus)) == BOUNDARY.join(documents)
-        assert sum((ids == corpus.tokenizer.boundary).sum() for ids in corpus.ids.values()) == 11
+        assert texts(corpus) == [BOUNDARY.join(documents[:5] + documents[6:]), documents[5]]
+        assert sum((ids == corpus.tokenizer.boundary).sum() for ids in corpus.ids.values()) == 10
 
 
 def test_the_split_never_cuts_a_boundary_in_two():

@@ -5,8 +5,8 @@ from helpers import LEARNED, TEXTS
 from hypothesis import given
 from hypothesis import strategies as st
 
-from mingpt.data import BOUNDARY, CharTokenizer, Tokenizer
-from mingpt.data.tokenizers import safe_chunks
+from mingpt.data import BOUNDARY, BPETokenizer, CharTokenizer, Tokenizer
+from mingpt.data.tokenizers import MAX_WORD_BYTES, safe_chunks
 from mingpt.errors import UserError
 
 
@@ -39,6 +39,27 @@ def test_the_boundary_is_one_token_wherever_it_is_spelled():
         assert tokenizer.encode(f"a{BOUNDARY}b")[1:-1] == [tokenizer.boundary]
         assert Tokenizer.from_dict(tokenizer.to_dict()).token_bytes == tokenizer.token_bytes
     assert LEARNED.vocab_size <= 600
+
+
+def test_a_lookalike_that_the_model_has_is_named():
+    with pytest.raises(UserError, match="In place of \"'\" it has '’'"):
+        CharTokenizer("didn’t").encode("didn't")
+
+
+def test_added_characters_change_no_id_and_are_stored():
+    grown = CharTokenizer("bd", has_boundary=True).extended("abc")
+    assert grown.encode(f"bd{BOUNDARY}ac") == [0, 1, 2, 3, 4]
+    assert Tokenizer.from_dict(grown.to_dict()).token_bytes == grown.token_bytes
+
+
+def test_normalising_leaves_a_boundary_whole():
+    tokenizer = CharTokenizer("é\u0338", has_boundary=True, nfc=True)
+    assert tokenizer.encode(f"e\u0301{BOUNDARY}\u0338") == [0, 2, 1]
+
+
+def test_byte_pairs_are_learned_from_short_words_where_there_are_no_spaces():
+    learned = BPETokenizer.learn(["ACGT" * 50_000], 400)
+    assert max(map(len, learned.token_bytes)) == MAX_WORD_BYTES
 
 
 def test_unknown_characters_are_named():

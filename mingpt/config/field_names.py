@@ -1,0 +1,31 @@
+"""The names that datasets usually give their fields. In each list, earlier names are preferred."""
+
+TEXT = (
+    *("text", "content", "body", "document", "article", "story", "sentence", "tweet", "post"),
+    *("review", "comment", "lyrics", "poem", "quote", "code", "message"),
+)
+MESSAGES = ("messages", "conversations", "conversation", "dialog", "turns", "chat", "contents")
+PROMPT = (
+    *("prompt", "instruction", "question", "q", "query", "problem", "user", "human", "input"),
+    *("inputs", "input_text", "context", "질문", "问题", "質問", "pregunta", "frage", "вопрос"),
+    *("article", "document", "dialogue", "text", "source", "src"),
+)
+# A dot leads into a nested value. SQuAD lists several right answers, and the first is taken.
+RESPONSE = (
+    *("response", "completion", "output", "answer", "answers.text.0", "answers.0.text"),
+    *("answers.0", "a", "reply", "assistant", "solution", "target", "targets", "target_text"),
+    *("tgt", "chosen", "답변", "回答", "答案", "respuesta", "antwort", "ответ", "summary"),
+    "highlights",
+)
+SYSTEM = ("system", "system_prompt")
+# All of these that a row has belong to its prompt, in this order.
+PROMPT_PARTS = (
+    *(*SYSTEM, "context", "passage", "paragraph", "prompt", "instruction", "question", "query"),
+    *("input", "options", "choices"),
+)
+USUAL = frozenset((*TEXT, *MESSAGES, *PROMPT, *RESPONSE, *PROMPT_PARTS))
+
+
+def folded(name: str) -> str:
+    """The form in which names are compared, so that case and padding make no difference."""
+    return name.strip().casefold()

@@ -1,0 +1,131 @@
+"""Conversations: from the messages of a row, to turns, to the text that the model reads."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from mingpt.config import DataConfig
+from mingpt.config.field_names import folded
+from mingpt.data.readers.json_rows import is_conversation
+from mingpt.data.readers.rows import as_text, is_valid_unicode, plain_newlines
+from mingpt.data.tokenizers import BOUNDARY
+
+ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human", "prompter"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot", "ai"), "assistant"),
+    **dict.fromkeys(("bard", "bing", "function_call"), "assistant"),
+    **dict.fromkeys(("tool", "function", "function_response", "observation", "ipython"), "tool"),
+}
+
+
+class Turn(NamedTuple):
+    role: str
+    content: str
+    is_trained: bool = False
+
+
+class BadConversation(ValueError):
+    pass
+
+
+def _parsed(value: Any) -> Any:
+    """A CSV cell holds a list as JSON, or as Python wrote it for pandas."""
+    if isinstance(value, str) and re.match(r"""\[\s*[{"']""", value):
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                return parse(value)
+    return value
+
+
+def as_messages(value: Any) -> list[Any] | None:
+    value = _parsed(value)
+    return value if is_conversation(value) else None
+
+
+def as_dialogue(value: Any) -> list[Any] | None:
+    """Messages, or plain texts that the user and the assistant say by turns."""
+    value = _parsed(value)
+    if isinstance(value, list) and all(isinstance(text, str) for text in value):
+        return [{"role": ("user", "assistant")[i % 2], "content": v} for i, v in enumerate(value)]
+    return as_messages(value)
+
+
+def read_turns(messages: Iterable[Any]) -> list[Turn]:
+    """From messages as OpenAI, TRL and ShareGPT write them."""
+    turns = []
+    for message in messages:
+        if not isinstance(message, dict):
+            raise BadConversation("a message is not an object with a role and content")
+        if "role" not in message and "from" not in message:
+            message = {folded(key): value for key, value in message.items()}
+        speaker = str(message.get("role") or message.get("from"))
+        if not (role := ROLES.get(speaker) or ROLES.get(folded(speaker))):
+            raise BadConversation(
+                f"the role {speaker[:40]!r} is not system, user, assistant or tool"
+            )
+        content = plain_newlines(_content(message))
+        if not is_valid_unicode(content):
+            raise BadConversation(f"a turn of the {role} is not valid Unicode")
+        # OpenAI's `weight: 0` marks an answer that is only there as context.
+        turns.append(Turn(role, content, role == "assistant" and message.get("weight") != 0))
+    return turns
+
+
+def _content(message: dict[str, Any]) -> str:
+    content = message.get("content")
+    if content is None:
+        content = message.get("value", message.get("text", message.get("parts")))
+    if isinstance(content, list):
+        parts = [part.get("text") if isinstance(part, dict) else part for part in content]
+        if None in parts:
+            raise BadConversation("a message has a part that is not text")
+        content = "\n".join(map(as_text, parts))
+    text = content if type(content) is str else as_text(content)
+    calls = message.get("tool_calls") or message.get("function_call")
+    if not calls:
+        return text
+    # A call's id is random, so only its function and arguments are worth learning.
+    calls = calls if isinstance(calls, list) else [calls]
+    functions = [call.get("function", call) if isinstance(call, dict) else call for call in calls]
+    return "\n".join(filter(None, [text, *map(as_text, functions)]))
+
+
+def for_training(turns: list[Turn]) -> list[Turn]:
+    """Up to the last turn that is trained on, since nothing is learned from what follows it."""
+    turns = [turn for turn in turns if turn.role != "system" or turn.content.strip()]
+    while turns and not turns[-1].is_trained:
+        turns.pop()
+    if not turns:
+        raise BadConversation("the assistant has no turn")
+    for turn in turns:
+        if turn.role != "tool" and not turn.content.strip():
+            raise BadConversation(f"a turn of the {turn.role} is empty")
+    return turns
+
+
+def segments(turns: Sequence[Turn], config: DataConfig) -> list[str]:
+    """The conversation as text that the model is given and text that it writes, by turns.
+
+    Segments are tokenised apart. Every turn ends with the boundary token, and content that spells
+    that token is divided in the middle of it. So it stays text, and cannot end a turn.
+    """
+    if config.system_prompt and (not turns or turns[0].role != "system"):
+        turns = [Turn("system", config.system_prompt), *turns]
+    result = [""]
+    for role, content, is_trained in turns:
+        result[-1] += config.turn_heading(role)
+        if is_trained:
+            result.append("")
+        first, *others = content.split(BOUNDARY)
+        result[-1] += first
+        for text in others:
+            result[-1] += BOUNDARY[:2]
+            result += ["", BOUNDARY[2:] + text]
+        result[-1] += BOUNDARY
+        if is_trained:
+            result.append("")
+    return result

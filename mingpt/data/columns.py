@@ -1,0 +1,98 @@
+"""Which of a table's columns hold the text, the prompt and response, or the conversation."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from mingpt.config import DataConfig, field_names
+from mingpt.config.field_names import folded
+from mingpt.config.template import Template
+from mingpt.data.chat import as_dialogue, as_messages
+from mingpt.data.readers.rows import Rows
+from mingpt.errors import UserError, did_you_mean
+
+_IDENTIFIER = re.compile(r"|(.*[ _])?(id|idx|index|uuid)|unnamed: \d+|no\.?|#")
+
+
+class MissingField(UserError):
+    def __init__(self, rows: Rows, field: str, key: str) -> None:
+        names = ", ".join(repr(name[:40]) for name in rows.names[:10]) or "nothing"
+        super().__init__(
+            f"{rows.path}: the rows have no '{field}', only {names}."
+            f"{did_you_mean(field, rows.names)} Name the field in data.{key}, choose another "
+            "data.format, or let `mingpt new` choose both."
+        )
+
+
+def is_identifier(name: str) -> bool:
+    return bool(_IDENTIFIER.fullmatch(folded(name)))
+
+
+def _find(rows: Rows, config: DataConfig, key: str, usual: Sequence[str]) -> str | None:
+    """The field that the config names. Where that is the default, any of the usual ones will do."""
+    field = getattr(config, key)
+    return rows.find(usual if field == usual[0] else [field])
+
+
+def text_column(rows: Rows, config: DataConfig) -> str:
+    if found := _find(rows, config, "text_field", field_names.TEXT):
+        return found
+    others = [name for name in rows.names if not is_identifier(name)]
+    is_only_field = config.text_field == "text" and len(others) == 1
+    if is_only_field and all(isinstance(value, str | None) for value in rows.values(others[0])):
+        return others[0]
+    raise MissingField(rows, config.text_field, "text_field")
+
+
+def messages_column(rows: Rows, config: DataConfig) -> str | None:
+    """None if the rows are prompts with responses, which can be read as conversations too."""
+    found = _find(rows, config, "messages_field", field_names.MESSAGES)
+    if config.messages_field != "messages" and not found:
+        raise MissingField(rows, config.messages_field, "messages_field")
+    return found if found and any(map(as_dialogue, rows.values(found))) else None
+
+
+def holds_messages(rows: Rows, name: str) -> bool:
+    return any(as_messages(value) for value in rows.values(name))
+
+
+@dataclass(frozen=True)
+class PairColumns:
+    prompt: str
+    response: str
+
+    @staticmethod
+    def find(rows: Rows, config: DataConfig) -> "PairColumns":
+        response = _find(rows, config, "response_field", field_names.RESPONSE)
+        if not response:
+            key = "messages_field" if config.format == "chat" else "response_field"
+            raise MissingField(rows, getattr(config, key), key)
+        if (in_template := config.pair_template().prompt_field) != "prompt":
+            if not (prompt := rows.find([in_template])):
+                raise MissingField(rows, in_template, "template")
+            return PairColumns(prompt, response)
+        usual = [name for name in field_names.PROMPT if name != folded(response)]
+        if not (prompt := _find(rows, config, "prompt_field", usual)):
+            raise MissingField(rows, config.prompt_field, "prompt_field")
+        return PairColumns(prompt, response)
+
+    def prompt_parts(self, rows: Rows) -> list[str]:
+        """The prompt's own column, among the others that usually belong to a prompt."""
+        found = (rows.find([name]) for name in field_names.PROMPT_PARTS)
+        parts = [name for name in found if name and folded(name) != folded(self.response)]
+        parts = [self.prompt if folded(name) == folded(self.prompt) else name for name in parts]
+        if self.prompt not in parts:
+            following = [name for name in parts if folded(name) in ("input", "options", "choices")]
+            parts.insert(len(parts) - len(following), self.prompt)
+        return parts
+
+    def default_template(self, rows: Rows) -> str:
+        parts = ("prompt" if name == self.prompt else name for name in self.prompt_parts(rows))
+        return "".join(f"{{{name}}}\n" for name in parts)
+
+    def prompts(self, rows: Rows, template: Template) -> list[str]:
+        """Each row's fields, filled into the template."""
+        columns = {
+            field: rows.texts(field) for field in set(template.fields) - {template.prompt_field}
+        }
+        return template.fill(columns | {template.prompt_field: rows.texts(self.prompt, True)})

@@ -1,0 +1,224 @@
+"""Source files become documents or examples, with a count of what had to be left out."""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from mingpt.config import DataConfig, field_names
+from mingpt.config.template import Template
+from mingpt.data import chat
+from mingpt.data.columns import MissingField, PairColumns, messages_column, text_column
+from mingpt.data.readers import TABLE_READERS
+from mingpt.data.readers.rows import Rows, as_text
+from mingpt.data.readers.text import kind_of, pieces_in_nfc, read_pieces, read_whole_lines
+from mingpt.data.sources import SourceFile, is_table
+from mingpt.data.tokenizers import BOUNDARY, to_nfc
+from mingpt.errors import UserError
+
+MAX_HELD_CHARACTERS = 2**22  # a longer text file is read twice: first to find its length
+
+# Text that the model is given, then text that it must write, and so on by turns. What it writes
+# ends with the boundary. A list's item is ("", "emma<|endoftext|>").
+Segments = Sequence[str]
+# The content of an example, which decides its side of the split, and its segments.
+Example = tuple[str, Segments]
+
+
+class Document(NamedTuple):
+    length: int
+    pieces: Iterable[str]
+
+
+@dataclass
+class Tally:
+    """What one pass over the files met."""
+
+    examples: int = 0  # or documents
+    skipped: int = 0
+    first_skipped: tuple[Path, str] | None = None  # the file, and the place in it with the reason
+    passed_over: list[Path] = field(default_factory=list)  # files without the fields we need
+    unused_fields: set[str] = field(default_factory=set)  # that seem to belong to the prompt
+
+
+class Reader:
+    """One pass over files. Rows that lack a value are skipped, and counted in `tally`."""
+
+    def __init__(self, config: DataConfig, nfc: bool) -> None:
+        self.config, self.nfc = config, nfc
+        self.tally = Tally()
+        self.absent_fields: dict[str, MissingField | None] = {}  # of the template; None once seen
+
+    def documents(self, files: Sequence[SourceFile]) -> Iterator[Document]:
+        """Each text file, and each row of a table."""
+        for batch in self._batches(files, self._file_as_document, self._rows_as_documents):
+            yield from batch
+
+    def examples(self, files: Sequence[SourceFile]) -> Iterator[list[Example]]:
+        """The lines, pairs or conversations, in batches."""
+        if self.config.format == "lines":
+            yield from self._batches(files, self._lines_as_items, self._rows_as_items)
+        else:
+            convert = self._pairs if self.config.format == "pairs" else self._conversations
+            yield from self._batches(files, None, convert)
+        if error := next(filter(None, self.absent_fields.values()), None):
+            raise error
+
+    def _batches(
+        self,
+        files: Sequence[SourceFile],
+        from_text: Callable[[Path], Iterator[list[Any]]] | None,
+        from_rows: Callable[[Rows, Rows], list[Any]],
+    ) -> Iterator[list[Any]]:
+        misfits: list[UserError] = []
+        for file in files:
+            try:
+                if is_table(file.path):
+                    batches = self._table(file.path, from_rows)
+                elif from_text:
+                    batches = from_text(file.path)
+                else:
+                    raise NotATable(file.path, self.config)
+                for batch in batches:
+                    self.tally.examples += len(batch)
+                    yield batch
+            except (MissingField, NotATable) as error:
+                if file.is_named:
+                    raise
+                misfits.append(error)
+                self.tally.passed_over.append(file.path)
+        if misfits and len(misfits) == len(files):
+            raise min(misfits, key=lambda error: isinstance(error, NotATable))
+
+    def _table(self, path: Path, convert: Callable[[Rows, Rows], list[Any]]) -> Iterator[list[Any]]:
+        """`convert` also gets the file's first rows, by which it chooses the columns."""
+        first_rows, count, skipped, first_problem = None, 0, 0, ""
+        for rows in TABLE_READERS[kind_of(path)](path, self.config):
+            first_rows = first_rows or rows
+            yield convert(rows, first_rows)
+            if rows.problems and not first_problem:
+                index = min(rows.problems)
+                first_problem = f"{rows.place(index)}: {rows.problems[index]}"
+            count, skipped = count + len(rows), skipped + len(rows.problems)
+        if 2 * skipped > count:
+            raise UserError(
+                f"{skipped:,} of the {count:,} rows of {path} cannot be used. The first is "
+                f"{path}:{first_problem}. Check data.format and the names of the fields."
+            )
+        self.tally.skipped += skipped
+        if skipped and not self.tally.first_skipped:
+            self.tally.first_skipped = path, first_problem
+
+    def _normalised(self, texts: list[str]) -> list[str]:
+        return list(map(to_nfc, texts)) if self.nfc and not "".join(texts).isascii() else texts
+
+    def _row_texts(self, rows: Rows, first_rows: Rows) -> list[str]:
+        texts = rows.texts(text_column(first_rows, self.config), required=True)
+        return self._normalised(rows.without_skipped(texts))
+
+    def _rows_as_documents(self, rows: Rows, first_rows: Rows) -> list[Document]:
+        return [Document(len(text), (text,)) for text in self._row_texts(rows, first_rows)]
+
+    def _file_as_document(self, path: Path) -> Iterator[list[Document]]:
+        def read() -> Iterator[str]:
+            pieces = read_pieces(path, self.config.encoding)
+            return pieces_in_nfc(pieces) if self.nfc else pieces
+
+        length, held = 0, []
+        for piece in read():
+            length += len(piece)
+            held += [piece] if length <= MAX_HELD_CHARACTERS else []
+        if length:
+            yield [Document(length, held if length <= MAX_HELD_CHARACTERS else read())]
+
+    def _rows_as_items(self, rows: Rows, first_rows: Rows) -> list[Example]:
+        return self._items(self._row_texts(rows, first_rows))
+
+    def _lines_as_items(self, path: Path) -> Iterator[list[Example]]:
+        for piece in read_whole_lines(path, self.config):
+            yield self._items((to_nfc(piece) if self.nfc else piece).split("\n"))
+
+    def _items(self, texts: list[str]) -> list[Example]:
+        """A boundary that the text spells ends an item, as the end of its line does."""
+        items = map(str.strip, BOUNDARY.join(texts).split(BOUNDARY))
+        return [(item, ("", item + BOUNDARY)) for item in items if item]
+
+    def _pairs(self, rows: Rows, first_rows: Rows) -> list[Example]:
+        columns = PairColumns.find(first_rows, self.config)
+        prompts = self._normalised(columns.prompts(rows, self._template(rows, columns)))
+        responses = self._normalised(rows.texts(columns.response, required=True))
+        written = [response.removesuffix(BOUNDARY) + BOUNDARY for response in responses]
+        # The template has no say in the split, so runs with different ones can be compared.
+        parts = [self._normalised(rows.texts(name)) for name in columns.prompt_parts(rows)]
+        contents = map("".join, zip(*parts, responses, strict=True))
+        return rows.without_skipped(
+            list(zip(contents, zip(prompts, written, strict=True), strict=True))
+        )
+
+    def _template(self, rows: Rows, columns: PairColumns) -> Template:
+        if self.config.template is None:
+            return Template(columns.default_template(rows))
+        template = self.config.pair_template()
+        used = {columns.prompt}
+        for name in set(template.fields) - {template.prompt_field}:
+            if found := rows.find([name]):
+                used.add(found)
+                self.absent_fields[name] = None
+            else:  # a later row may still have it
+                self.absent_fields.setdefault(name, MissingField(rows, name, "template"))
+        self.tally.unused_fields |= set(columns.prompt_parts(rows)) - used
+        return template
+
+    def _conversations(self, rows: Rows, first_rows: Rows) -> list[Example]:
+        examples: list[Example] = []
+        for index, messages in enumerate(messages_of(rows, first_rows, self.config)):
+            try:
+                turns = chat.for_training(chat.read_turns(messages))
+            except chat.BadConversation as error:
+                rows.problems.setdefault(index, str(error))
+            if index not in rows.problems:
+                content = "".join([turn.content for turn in turns])
+                if self.nfc and not content.isascii():  # first, as it could complete a boundary
+                    turns = [turn._replace(content=to_nfc(turn.content)) for turn in turns]
+                    content = to_nfc(content)
+                segments = chat.segments(turns, self.config)[:-1]
+                examples.append((content, self._normalised(segments)))
+        return examples
+
+
+class NotATable(UserError):
+    def __init__(self, path: Path, config: DataConfig) -> None:
+        kinds = "pairs" if config.format == "pairs" else "conversations"
+        super().__init__(f"{path}: {kinds} come in one of {', '.join(TABLE_READERS)}.")
+
+
+def messages_of(rows: Rows, first_rows: Rows, config: DataConfig) -> Iterator[list[Any]]:
+    """Each row's messages, after a system message for the fields `system` and `tools`."""
+    if name := messages_column(first_rows, config):
+        conversations = [chat.as_dialogue(value) or [] for value in rows.values(name)]
+    else:
+        conversations = _pairs_as_messages(rows, PairColumns.find(first_rows, config))
+    preambles = [rows.texts(name) for name in (*field_names.SYSTEM, "tools") if rows.find([name])]
+    for messages, *texts in zip(conversations, *preambles, strict=True):
+        yield [*({"role": "system", "content": text} for text in texts if text), *messages]
+
+
+def _pairs_as_messages(rows: Rows, columns: PairColumns) -> list[list[Any]]:
+    """The prompt and the response are each a text, or messages as in TRL's datasets."""
+    parts = [n for n in columns.prompt_parts(rows) if n.lower() not in field_names.SYSTEM]
+    texts = zip(*map(rows.texts, parts), strict=True)
+    values = zip(*map(rows.values, ("history", columns.prompt, columns.response)), strict=True)
+    conversations = []
+    for prompt_parts, (history, prompt, response) in zip(texts, values, strict=True):
+        # Alpaca's `history` is a list of [prompt, response].
+        pairs = history if isinstance(history, list) else []
+        earlier = chain.from_iterable(chat.as_dialogue(pair) or [] for pair in pairs)
+        question = {"role": "user", "content": "\n".join(filter(None, prompt_parts))}
+        asked = chat.as_messages(prompt) or [question]
+        answered = chat.as_messages(response) or [
+            {"role": "assistant", "content": as_text(response)}
+        ]
+        repeats_prompt = answered[: len(asked)] == asked
+        conversations.append([*earlier, *([] if repeats_prompt else asked), *answered])
+    return conversations

@@ -1,0 +1,92 @@
+# The resolved config of a mingpt run.
+name: c
+seed: 1337
+out_dir: null
+data:
+  source: /tmp/f1/documents
+  format: text
+  tokenizer: char
+  vocab_size: 2048
+  val_fraction: 0.1
+  val_source: null
+  encoding: utf-8
+  text_field: text
+  prompt_field: prompt
+  response_field: response
+  template: "{prompt}\n"
+  dataset: null
+model:
+  arch: gpt2
+  size: null
+  n_layer: 1
+  n_head: 1
+  n_kv_head: null
+  n_embd: 8
+  block_size: 16
+  window: null
+  vocab_size: 28
+  dropout: 0.0
+  attention: fused
+  position: learned
+  norm: layernorm
+  norm_gain: true
+  embedding_norm: false
+  final_norm: true
+  qk_norm: false
+  token_shift: false
+  activation: gelu_tanh
+  mlp_ratio: 4.0
+  bias: true
+  tie_head: true
+  init_std: 0.02
+  output_init: scaled
+  norm_eps: 1.0e-05
+  rope_base: 10000.0
+  init_from: null
+  lora: null
+  class: null
+optimizer:
+  name: adamw
+  learning_rate: 0.005
+  weight_decay: 0.1
+  betas:
+  - 0.9
+  - 0.95
+  momentum: 0.9
+  schedule: constant
+  warmup_iters: 2
+  decay_iters: null
+  decay_fraction: 0.4
+  min_lr_fraction: 0.1
+  lr_scale: {}
+trainer:
+  max_iters: 10
+  batch_size: 4
+  micro_batch_size: null
+  grad_norm_clip: 1.0
+  eval_interval: 10
+  eval_tokens: 32768
+  patience: null
+  checkpoint_interval: 250
+  snapshots: 0
+  log_interval: 10
+  sample_interval: 0
+  inspect_interval: 0
+  device: cpu
+  precision: auto
+  compile: false
+  activation_checkpointing: false
+sample:
+  prompt: ""
+  num_samples: null
+  max_new_tokens: 300
+  temperature: 0.8
+  top_k: null
+  top_p: 1.0
+  min_p: 0.0
+  repetition_penalty: 1.0
+  stop: []
+  seed: null
+  cache: true
+  context_stride: null
+callbacks: []
