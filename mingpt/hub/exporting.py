@@ -1,8 +1,6 @@
 """One of our checkpoints as a folder that `transformers` loads. It is exact, or it is refused."""
 
 import json
-import shutil
-import tempfile
 from pathlib import Path
 from typing import Any
 
@@ -10,53 +8,70 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from mingpt.config import ModelConfig
+from mingpt.config import Config, DataConfig, ModelConfig
 from mingpt.data.tokenizers import BOUNDARY, BPETokenizer, CharTokenizer
 from mingpt.errors import UserError
-from mingpt.hub import ACTIVATIONS, is_stored_transposed
+from mingpt.hub import ACTIVATIONS, is_stored_transposed, llama
+from mingpt.hub.own_settings import OWN_SETTINGS, own_settings
+from mingpt.hub.staging import whole_folder
 from mingpt.storage.checkpoint import Checkpoint
-from mingpt.support.files import PARTIAL_SUFFIX, replacing
+from mingpt.support.files import replacing
 
 Weights = dict[str, Tensor]
 
 
 def export(checkpoint: Checkpoint, folder: Path) -> None:
     """`checkpoint` has its adapters merged. The folder appears whole, or not at all."""
-    if folder.exists() and (folder.is_file() or any(folder.iterdir())):
-        raise UserError(f"{folder} is not an empty folder. Choose another, or delete it first.")
-    model = checkpoint.config.model
-    _require_expressible(model)
-    settings, weights = (_as_llama if model.position == "rope" else _as_gpt2)(
-        model, _with_absent_parts(model, checkpoint.weights)
-    )
-    boundary = checkpoint.tokenizer.boundary
-    token_ids = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), boundary)
-    settings |= {"vocab_size": model.vocab_size, "tie_word_embeddings": model.tie_head}
-    documents = _tokenizer_files(checkpoint) | {
-        "config.json": settings | token_ids | {"pad_token_id": None, "dtype": "float32"},
-        # A pipeline would otherwise write on past the last position.
-        "generation_config.json": token_ids | {"max_length": model.block_size},
-    }
-
-    target = folder.resolve()
-    target.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(PARTIAL_SUFFIX, ".", target.parent) as scratch:
-        staged = Path(scratch, "model")
-        staged.mkdir()
+    with whole_folder(folder) as staged:
+        documents, weights = _contents(checkpoint)
         for name, content in documents.items():
             (staged / name).write_text(json.dumps(content, ensure_ascii=False), encoding="utf-8")
         with replacing(staged / "model.safetensors") as partial:
             copies = {n: t.clone(memory_format=torch.contiguous_format) for n, t in weights.items()}
             save_file(copies, partial, {"format": "pt"})
-        if target.exists():
-            shutil.copytree(staged, target, dirs_exist_ok=True)
-        else:
-            staged.rename(target)
+
+
+def _contents(checkpoint: Checkpoint) -> tuple[dict[str, Any], Weights]:
+    """The JSON documents by their file names, and the weights under transformers' names."""
+    model = checkpoint.config.model
+    _require_expressible(model)
+    weights = _with_absent_parts(model, checkpoint.weights)
+    if model.position == "rope":
+        settings, weights = llama.settings_of(model), llama.their_weights(model, weights)
+    else:
+        settings, weights = _as_gpt2(model, weights)
+    boundary = checkpoint.tokenizer.boundary
+    token_ids = dict.fromkeys(("bos_token_id", "eos_token_id", "pad_token_id"), boundary)
+    settings |= {"vocab_size": model.vocab_size, "tie_word_embeddings": model.tie_head}
+    settings[OWN_SETTINGS] = own_settings(checkpoint.config)
+    generation = token_ids | _generation_settings(checkpoint.config)
+    documents = _tokenizer_files(checkpoint) | {
+        "config.json": settings | token_ids | {"pad_token_id": None, "dtype": "float32"},
+        "generation_config.json": generation,
+    }
+    return documents, weights
+
+
+def _generation_settings(config: Config) -> dict[str, Any]:
+    """Our sampling defaults, under transformers' names."""
+    sample = config.sample
+    # A pipeline would otherwise write on past the last position.
+    settings = {
+        "max_length": config.model.block_size,
+        "repetition_penalty": sample.repetition_penalty,
+    }
+    if not sample.temperature:
+        return settings | {"do_sample": False}
+    settings |= {"do_sample": True, "temperature": sample.temperature, "top_k": sample.top_k or 0}
+    return settings | {"top_p": sample.top_p} | ({"min_p": sample.min_p} if sample.min_p else {})
 
 
 def _require_expressible(model: ModelConfig) -> None:
     allowed: dict[str, tuple[Any, ...]] = {
         "class_": (None,),
+        "block_class": (None,),
+        "attention_class": (None,),
+        "position": ("learned", "rope"),
         "embedding_norm": (False,),
         "final_norm": (True,),
         "qk_norm": (False,),
@@ -72,7 +87,8 @@ def _require_expressible(model: ModelConfig) -> None:
         allowed |= {"n_kv_head": (None, model.n_head), "window": (None,)}
     misfits = [name for name, values in allowed.items() if getattr(model, name) not in values]
     if misfits:
-        fields = ", ".join(f"model.{name.rstrip('_')}={getattr(model, name)}" for name in misfits)
+        values = {name.rstrip("_"): getattr(model, name) for name in misfits}
+        fields = ", ".join(f"model.{name}={getattr(v, 'path', v)}" for name, v in values.items())
         raise UserError(
             f"This {model.arch} model cannot be exported: the nearest class in transformers, "
             f"{family}, has no {fields}. Plain models of arch gpt2 and llama can be."
@@ -110,56 +126,6 @@ def _as_gpt2(model: ModelConfig, weights: Weights) -> tuple[dict[str, Any], Weig
     }
 
 
-def _as_llama(model: ModelConfig, weights: Weights) -> tuple[dict[str, Any], Weights]:
-    family = "Mistral" if model.window else "Llama"
-    settings = {
-        "model_type": family.lower(),
-        "architectures": [f"{family}ForCausalLM"],
-        "num_hidden_layers": model.n_layer,
-        "num_attention_heads": model.n_head,
-        "num_key_value_heads": model.kv_heads,
-        "hidden_size": model.n_embd,
-        "head_dim": model.head_size,
-        "intermediate_size": model.mlp_width,
-        "max_position_embeddings": model.block_size,
-        "hidden_act": "silu",
-        "rms_norm_eps": model.norm_eps,
-        "rope_theta": model.rope_base,
-        "attention_dropout": model.dropout,
-        "attention_bias": model.bias,
-        "mlp_bias": model.bias,
-        "sliding_window": model.window,
-    }
-    kv_width = model.kv_heads * model.head_size
-    # Each of our layers, and the rows of it that make each of theirs.
-    parts = {
-        "wte": {"model.embed_tokens": model.vocab_size},
-        "ln_f": {"model.norm": model.n_embd},
-        "lm_head": {"lm_head": model.vocab_size},
-    }
-    in_block = {
-        "ln_1": {"input_layernorm": model.n_embd},
-        "ln_2": {"post_attention_layernorm": model.n_embd},
-        "attn.c_attn": {
-            "self_attn.q_proj": model.n_embd,
-            "self_attn.k_proj": kv_width,
-            "self_attn.v_proj": kv_width,
-        },
-        "attn.c_proj": {"self_attn.o_proj": model.n_embd},
-        "mlp.c_fc": {"mlp.gate_proj": model.mlp_width, "mlp.up_proj": model.mlp_width},
-        "mlp.c_proj": {"mlp.down_proj": model.n_embd},
-    }
-    for i in range(model.n_layer):
-        for ours, theirs in in_block.items():
-            parts[f"h.{i}.{ours}"] = {f"model.layers.{i}.{n}": rows for n, rows in theirs.items()}
-    renamed: Weights = {}
-    for name, tensor in weights.items():
-        layer, _, kind = name.rpartition(".")
-        pieces = tensor.split(list(parts[layer].values()))
-        renamed |= {f"{n}.{kind}": piece for n, piece in zip(parts[layer], pieces, strict=True)}
-    return settings, renamed
-
-
 def _tokenizer_files(checkpoint: Checkpoint) -> dict[str, Any]:
     tokenizer, data = checkpoint.tokenizer, checkpoint.config.data
     boundary = tokenizer.boundary
@@ -174,6 +140,8 @@ def _tokenizer_files(checkpoint: Checkpoint) -> dict[str, Any]:
     else:
         raise UserError("This model reads plain ids, so it has no tokenizer to export.")
 
+    if tokenizer.nfc:
+        stages["normalizer"] = {"type": "NFC"}
     if data.format == "lines" and boundary is not None:  # a list's items start on the boundary
         start = {"SpecialToken": {"id": BOUNDARY, "type_id": 0}}
         first, second = ({"Sequence": {"id": name, "type_id": 0}} for name in "AB")
@@ -194,11 +162,38 @@ def _tokenizer_files(checkpoint: Checkpoint) -> dict[str, Any]:
     }
     if boundary is not None:
         settings |= dict.fromkeys(("bos_token", "eos_token", "pad_token"), BOUNDARY)
-    if data.format == "pairs":
-        around = json.dumps(data.apply_template("{prompt}").split("{prompt}"), ensure_ascii=False)
-        settings["chat_template"] = f"{{{{ {around} | join(messages[-1]['content']) }}}}"
+    if data.has_responses:
+        settings["chat_template"] = _jinja_template(data)
     model = {"type": "BPE", "vocab": vocab, "merges": [merge.split(" ") for merge in merges]}
     return {
         "tokenizer.json": {"version": "1.0", "added_tokens": added, **stages, "model": model},
         "tokenizer_config.json": settings,
     }
+
+
+def _jinja_template(data: DataConfig) -> str:
+    """What `prompts.encode` and `prompts.encode_chat` do, for `apply_chat_template`."""
+
+    def literal(value: object) -> str:
+        return json.dumps(value, ensure_ascii=False)
+
+    if data.format == "pairs":
+        return (
+            "{% if messages | length != 1 %}"
+            "{{ raise_exception('This model was trained on pairs, and reads one message.') }}"
+            "{% endif %}"
+            f"{{{{ {literal(data.pair_template().around_prompt())} | join(messages[0].content) }}}}"
+        )
+    default_system = data.turn_heading("system") + data.system_prompt + BOUNDARY
+    return (
+        "{% if messages[0].role != 'system' %}"
+        f"{{{{ {literal(default_system if data.system_prompt else '')} }}}}"
+        "{% endif %}{% for message in messages %}"
+        f"{{% if {literal(BOUNDARY)} in message.content %}}"
+        "{{ raise_exception('A message spells the token that ends a turn.') }}{% endif %}"
+        f"{{{{ {literal(data.turn_heading('{role}').split('{role}'))} | join(message.role) }}}}"
+        f"{{{{ message.content + {literal(BOUNDARY)} }}}}"
+        "{% endfor %}{% if add_generation_prompt %}"
+        f"{{{{ {literal(data.turn_heading('assistant'))} }}}}"
+        "{% endif %}"
+    )

@@ -1,4 +1,4 @@
-"""A GPT-2 from the Hugging Face hub, or from a folder, as one of our checkpoints."""
+"""A GPT-2 or an export of ours, from the hub or a folder, as one of our checkpoints."""
 
 import json
 from pathlib import Path
@@ -9,12 +9,13 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import Tensor
 
-from mingpt.config import Config, DataConfig, ModelConfig
+from mingpt.config import Config, ModelConfig
 from mingpt.data.download import model_file
 from mingpt.data.tokenizers import BOUNDARY, BPETokenizer, CharTokenizer, Tokenizer
 from mingpt.errors import UserError
 from mingpt.hardware import memory
-from mingpt.hub import ACTIVATIONS, is_stored_transposed
+from mingpt.hub import ACTIVATIONS, is_stored_transposed, llama
+from mingpt.hub.own_settings import OWN_SETTINGS, read_own_settings
 from mingpt.storage.checkpoint import Checkpoint
 from mingpt.support.terminal import note
 
@@ -37,7 +38,9 @@ def import_gpt2(name: str) -> Checkpoint:
             "or gated model also needs `hf auth login`."
         )
     try:
-        model = _model_config(name, json.loads(config_file.read_bytes()))
+        settings = json.loads(config_file.read_bytes())
+        model = _model_config(name, settings)
+        data, sample = read_own_settings(settings)
         blocks = model.n_layer * model.n_embd * (4 * model.n_embd + 2 * model.mlp_width)
         size = blocks + model.vocab_size * model.n_embd
         memory.require_memory(4 * size, torch.device("cpu"), name, "Choose a smaller model.")
@@ -47,11 +50,14 @@ def import_gpt2(name: str) -> Checkpoint:
         raise UserError(f"Cannot import {name}: {type(error).__name__}: {error}") from error
     kind: Any = "gpt2" if tokenizer.vocab_size == GPT2_VOCAB_SIZE else tokenizer.to_dict()["kind"]
     model = model.model_copy(update={"vocab_size": tokenizer.vocab_size})
-    config = Config(name=Path(name).name, model=model, data=DataConfig(tokenizer=kind))
+    data = data.model_copy(update={"tokenizer": kind})
+    config = Config(name=Path(name).name, model=model, data=data, sample=sample)
     return Checkpoint(config, tokenizer, weights)
 
 
 def _model_config(name: str, settings: dict[str, Any]) -> ModelConfig:
+    if OWN_SETTINGS in settings and settings.get("model_type") in ("llama", "mistral"):
+        return llama.model_config(settings).model_copy(update={"init_from": name})
     activation = settings.get("activation_function", "gelu_new")
     refused = [key for key, value in REQUIRED_SETTINGS.items() if settings.get(key, value) != value]
     refused += [] if activation in ACTIVATIONS else ["activation_function"]
@@ -98,13 +104,15 @@ def _from_tokenizer_file(content: dict[str, Any]) -> Tokenizer:
     added = {token["content"]: token["id"] for token in content["added_tokens"]}
     vocab, merges = content["model"]["vocab"] | added, content["model"].get("merges")
     splitter = content.get("pre_tokenizer") or {}
-    if not content.get("normalizer"):
+    nfc = content.get("normalizer") == {"type": "NFC"}
+    if nfc or not content.get("normalizer"):
         if splitter.get("type") == "ByteLevel" and not splitter.get("add_prefix_space"):
-            return BPETokenizer.from_vocab(vocab, merges)
-        by_character = CharTokenizer("".join(vocab.keys() - {BOUNDARY}), BOUNDARY in vocab)
-        tokens = [token.encode() for token in sorted(vocab, key=vocab.get)]
-        if not splitter and not merges and tokens == by_character.token_bytes:
-            return by_character
+            return BPETokenizer.from_vocab(vocab, merges, nfc)
+        tokens = sorted(vocab, key=vocab.get)
+        is_by_character = all(len(token) == 1 or token == BOUNDARY for token in tokens)
+        has_no_gaps = sorted(vocab.values()) == list(range(len(vocab)))
+        if not splitter and not merges and is_by_character and has_no_gaps:
+            return CharTokenizer("", nfc=nfc, added=tokens)
     raise ValueError("its tokenizer is neither GPT-2's kind of byte pairs nor one of characters")
 
 
@@ -134,4 +142,4 @@ def _weights(name: str, model: ModelConfig, vocab_size: int) -> dict[str, Tensor
             if key in ("wte.weight", "lm_head.weight"):
                 tensor = tensor[:vocab_size]  # further rows are padding, which no text has
             weights[key] = tensor.T if is_stored_transposed(key) else tensor
-    return weights
+    return llama.our_weights(model, weights) if model.position == "rope" else weights

@@ -2,7 +2,10 @@
 
 import json
 import os
+import signal
 import socket
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -11,12 +14,13 @@ import transformers
 from conftest import assert_same_weights, prose, randomise, spawn, write
 from helpers import LEARNED, TEXTS, their_gpt2
 from hypothesis import given
+from jinja2 import TemplateError
 from safetensors.torch import load_file, save_file
 from torch.testing import assert_close
 
 import mingpt
 from mingpt.config import load_config
-from mingpt.data import BOUNDARY, BPEDataset, BPETokenizer
+from mingpt.data import BOUNDARY, BPEDataset, BPETokenizer, prompts
 from mingpt.experiment.building import assemble
 from mingpt.storage import checkpoint
 
@@ -128,8 +132,7 @@ def test_exports_give_the_same_ids_logits_and_text(command, overrides):
     room = 16 - len(ours.tokenizer.encode("the"))
     expected = "the" + ours.generate("the", temperature=0, max_new_tokens=room)
     assert pipeline("the", do_sample=False)[0]["generated_text"] == expected
-    if "llama" not in overrides:
-        assert_same_logits(mingpt.load("out"), theirs)
+    assert_same_logits(mingpt.load("out"), theirs)
 
 
 def test_exports_frame_lists_and_pairs_as_training_did(command):
@@ -141,12 +144,15 @@ def test_exports_frame_lists_and_pairs_as_training_did(command):
     command("export", "m.safetensors", "pairs")
     ids = load_export("pairs")[1].apply_chat_template([{"role": "user", "content": "a"}]).input_ids
     assert ids == mingpt.load("m.safetensors").prompt_ids("a")
+    with pytest.raises(TemplateError, match="reads one message"):
+        load_export("pairs")[1].apply_chat_template([{"role": "user", "content": "a"}] * 2)
 
 
 def test_what_transformers_cannot_express_is_refused(command):
     for overrides, fields in {
         "model.arch=modern": ["qk_norm", "token_shift", "activation"],
         "model.arch=microgpt": ["embedding_norm", "final_norm", "norm"],
+        "model.position=none": ["position"],
         "model.window=4 model.n_kv_head=2": ["window", "n_kv_head"],
     }.items():
         random_checkpoint(*overrides.split())
@@ -248,3 +254,62 @@ def test_init_from_gpt2_alone_trains_on_its_tokens(command):
     assert (config.data.tokenizer, config.model.vocab_size) == ("gpt2", 50257)
     command("train", "alone.yaml", "data.tokenizer=char").refused("data.tokenizer is char")
     command("sample", "openai-community/gpt2-misspelt").refused("Check the id")
+
+
+def test_an_exported_chat_template_frames_every_turn_as_training_did(command):
+    said = [{"role": role, "content": "cafe\u0301"} for role in ("user", "assistant", "user")]
+    write("c.jsonl", "".join(json.dumps({"messages": said * n}) + "\n" for n in (1, 2)))
+    words = [
+        "data.format=chat",
+        'data.chat_template={"{role}"}\n{content}',
+        "data.system_prompt=é'",
+    ]
+    random_checkpoint("data.source=c.jsonl", *words, "sample.top_k=7")
+    command("export", "m.safetensors", "out")
+    ours, (theirs, tokenizer) = mingpt.load("m.safetensors"), load_export("out")
+    for messages in (said, [{"role": "system", "content": "a"}, *said]):
+        ids = tokenizer.apply_chat_template(messages, add_generation_prompt=True).input_ids
+        assert ids == prompts.encode_chat(messages, ours.config, ours.tokenizer)
+    assert (theirs.generation_config.top_k, theirs.generation_config.temperature) == (7, 0.8)
+    with pytest.raises(TemplateError, match="ends a turn"):
+        tokenizer.apply_chat_template([{"role": "user", "content": BOUNDARY}])
+
+
+KILLED_WHILE_EXPORTING = """
+import os, sys
+from mingpt.hub import exporting
+from mingpt.inference.loading import read_model
+
+def save_file(tensors, path, metadata):
+    path.write_bytes(b"half")
+    os.kill(os.getpid(), int(sys.argv[1]))
+
+exporting.save_file = save_file
+exporting.export(read_model("m.safetensors"), exporting.Path("exports/out"))
+"""
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="sends signals")
+@pytest.mark.parametrize("number", [15, 9])
+@pytest.mark.parametrize("exists", [False, True])
+def test_a_killed_export_leaves_nothing(command, number, exists):
+    random_checkpoint()
+    os.makedirs("exports/out" if exists else "exports")
+    killed = subprocess.run([sys.executable, "-c", KILLED_WHILE_EXPORTING, str(number)])
+    assert killed.returncode in (128 + number, -number)
+    assert [path.name for path in Path("exports").rglob("*")] == ["out"] * exists
+    assert command("export", "m.safetensors", "exports/out").code == 0
+    assert_same_logits(mingpt.load("m.safetensors"), load_export("exports/out")[0])
+    assert not os.listdir(Path(os.environ["MINGPT_CACHE_DIR"], "exports"))
+
+
+def test_an_export_into_the_working_folder_keeps_that_folder_and_the_signal_handlers(
+    command, monkeypatch
+):
+    random_checkpoint()
+    os.mkdir("here")
+    monkeypatch.chdir("here")
+    handler = signal.getsignal(signal.SIGTERM)
+    assert command("export", "../m.safetensors", ".").code == 0
+    assert len(os.listdir()) == 5 and signal.getsignal(signal.SIGTERM) == handler
