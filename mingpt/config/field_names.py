@@ -1,4 +1,4 @@
-"""The names that datasets usually give their fields. In each list, earlier names are preferred."""
+"""The names that datasets usually give fields and speakers. Earlier names are preferred."""
 
 TEXT = (
     *("text", "content", "body", "document", "article", "story", "sentence", "tweet", "post"),
@@ -20,10 +20,28 @@ RESPONSE = (
 SYSTEM = ("system", "system_prompt")
 # All of these that a row has belong to its prompt, in this order.
 PROMPT_PARTS = (
-    *(*SYSTEM, "context", "passage", "paragraph", "prompt", "instruction", "question", "query"),
+    *(
+        *SYSTEM,
+        "context",
+        "passage",
+        "paragraph",
+        "schema",
+        "prompt",
+        "instruction",
+        "question",
+        "query",
+    ),
     *("input", "options", "choices"),
 )
 USUAL = frozenset((*TEXT, *MESSAGES, *PROMPT, *RESPONSE, *PROMPT_PARTS))
+
+ROLES = {
+    **dict.fromkeys(("system", "developer"), "system"),
+    **dict.fromkeys(("user", "human", "prompter"), "user"),
+    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot", "ai"), "assistant"),
+    **dict.fromkeys(("bard", "bing", "function_call"), "assistant"),
+    **dict.fromkeys(("tool", "function", "function_response", "observation", "ipython"), "tool"),
+}
 
 
 def folded(name: str) -> str:

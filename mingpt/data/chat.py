@@ -8,18 +8,10 @@ from contextlib import suppress
 from typing import Any, NamedTuple
 
 from mingpt.config import DataConfig
-from mingpt.config.field_names import folded
-from mingpt.data.readers.json_rows import is_conversation
+from mingpt.config.field_names import ROLES, folded
+from mingpt.data.readers.json_rows import is_conversation, speaker_of
 from mingpt.data.readers.rows import as_text, is_valid_unicode, plain_newlines
 from mingpt.data.tokenizers import BOUNDARY
-
-ROLES = {
-    **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human", "prompter"), "user"),
-    **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot", "ai"), "assistant"),
-    **dict.fromkeys(("bard", "bing", "function_call"), "assistant"),
-    **dict.fromkeys(("tool", "function", "function_response", "observation", "ipython"), "tool"),
-}
 
 
 class Turn(NamedTuple):
@@ -47,11 +39,13 @@ def as_messages(value: Any) -> list[Any] | None:
 
 
 def as_dialogue(value: Any) -> list[Any] | None:
-    """Messages, or plain texts that the user and the assistant say by turns."""
+    """For a field that must hold turns: messages, or texts of user and assistant by turns."""
     value = _parsed(value)
-    if isinstance(value, list) and all(isinstance(text, str) for text in value):
+    if not isinstance(value, list):
+        return None
+    if all(isinstance(text, str) for text in value):
         return [{"role": ("user", "assistant")[i % 2], "content": v} for i, v in enumerate(value)]
-    return as_messages(value)
+    return value
 
 
 def read_turns(messages: Iterable[Any]) -> list[Turn]:
@@ -62,7 +56,7 @@ def read_turns(messages: Iterable[Any]) -> list[Turn]:
             raise BadConversation("a message is not an object with a role and content")
         if "role" not in message and "from" not in message:
             message = {folded(key): value for key, value in message.items()}
-        speaker = str(message.get("role") or message.get("from"))
+        speaker = speaker_of(message)
         if not (role := ROLES.get(speaker) or ROLES.get(folded(speaker))):
             raise BadConversation(
                 f"the role {speaker[:40]!r} is not system, user, assistant or tool"

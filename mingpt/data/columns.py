@@ -11,7 +11,8 @@ from mingpt.data.chat import as_dialogue, as_messages
 from mingpt.data.readers.rows import Rows
 from mingpt.errors import UserError, did_you_mean
 
-_IDENTIFIER = re.compile(r"|(.*[ _])?(id|idx|index|uuid)|unnamed: \d+|no\.?|#")
+_IDENTIFIER = re.compile(r"|(.*[ _])?(id|idx|index|uuid)|unnamed: \d+|n[or]\.?|#")
+_CHOICE = re.compile(r"[a-e]|(op|option|choice)[ _]?[a-e0-9]")
 
 
 class MissingField(UserError):
@@ -84,7 +85,9 @@ class PairColumns:
         if self.prompt not in parts:
             following = [name for name in parts if folded(name) in ("input", "options", "choices")]
             parts.insert(len(parts) - len(following), self.prompt)
-        return parts
+        choices = [name for name in rows.names if _CHOICE.fullmatch(folded(name))]
+        is_multiple_choice = len(choices) > 1 and not {self.prompt, self.response} & set(choices)
+        return parts + (choices if is_multiple_choice else [])
 
     def default_template(self, rows: Rows) -> str:
         parts = ("prompt" if name == self.prompt else name for name in self.prompt_parts(rows))

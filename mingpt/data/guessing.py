@@ -85,10 +85,6 @@ def _combined(guesses: list[tuple[Guess, int]]) -> Guess:
     return chosen
 
 
-def first_rows(path: Path, config: DataConfig) -> Rows | None:
-    return next(TABLE_READERS[kind_of(path)](path, config), None)
-
-
 def sample_of(config: DataConfig) -> list[str]:
     """The first documents or examples, with no boundaries, up to about SAMPLE_CHARACTERS."""
     reader, files = Reader(config, nfc=True), find_sources(config).files
@@ -145,7 +141,9 @@ def _guess_text_files(paths: list[Path], config: DataConfig) -> Guess:
 
 
 def _guess_table(path: Path, config: DataConfig, formats: set[str]) -> Guess | None:
-    if not (rows := first_rows(path, config)):
+    # For a chat, an array of messages is one row. For text, each message is.
+    reading = config.model_copy(update={"format": "chat"}) if "chat" in formats else config
+    if not (rows := next(TABLE_READERS[kind_of(path)](path, reading), None)):
         return None
     has_header = kind_of(path) in (".csv", ".tsv") and config.header
     may_lack_header = has_header and "header" not in config.model_fields_set
@@ -168,6 +166,8 @@ def _guess_table(path: Path, config: DataConfig, formats: set[str]) -> Guess | N
             )
             if not is_labelled_text or "text" not in formats:
                 return _as_pairs(rows, config, pair, formats)
+    if "chat" in formats and (names := [n for n in rows.names if columns.holds_messages(rows, n)]):
+        return _as_chat(rows, config, {"messages_field": names[0]})
     text_names = (
         [config.text_field] if "text_field" in config.model_fields_set else field_names.TEXT
     )
@@ -175,7 +175,8 @@ def _guess_table(path: Path, config: DataConfig, formats: set[str]) -> Guess | N
         return _as_texts(rows, name)
 
     guess = _guess_by_content(rows, config, formats)
-    if guess and may_lack_header:
+    has_numbers = any(_share(r"^[\d.,]+$", rows.texts(name)) > 0.9 for name in rows.names[:100])
+    if guess and may_lack_header and not has_numbers:  # a name above numbers is surely a header
         names = ", ".join(map(repr, rows.names[:4]))
         guess.doubts.append(f"If the first row ({names}) is data too: data.header=false")
     return guess
@@ -197,7 +198,7 @@ def _varies(rows: Rows, name: str) -> bool:
 def _content_fields(rows: Rows) -> dict[str, float]:
     """The fields that hold varied text, with their mean lengths. Nested objects are looked into."""
     lengths = {}
-    for outer in rows.names[:100]:
+    for outer in [name for name in rows.names[:100] if name != "rejected"]:
         first = next((value for value in rows.values(outer) if value is not None), None)
         for name in [f"{outer}.{key}" for key in first] if isinstance(first, dict) else [outer]:
             texts = rows.texts(name)
@@ -217,7 +218,10 @@ def _guess_by_content(rows: Rows, config: DataConfig, formats: set[str]) -> Gues
         n: v for n, v in lengths.items() if rows.texts(n) not in (counted[1:], counted[:-1])
     } or lengths
     wants_pairs = not formats & {"text", "lines"}
-    is_pair = len(lengths) == 2 and max(lengths.values()) < 5 * min(lengths.values())
+    is_pair = len(lengths) == 2 and (
+        max(lengths.values()) < 5 * min(lengths.values())
+        or _share(r"[?？؟]$", rows.texts(next(iter(lengths)))) > 0.5
+    )
     if formats & {"pairs", "chat"} and len(lengths) >= 2 and (is_pair or wants_pairs):
         given = {
             key: rows.find([getattr(config, key)]) for key in ("prompt_field", "response_field")

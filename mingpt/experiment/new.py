@@ -65,6 +65,8 @@ def new_project(name: str, data: Sequence[str], overrides: Sequence[str] = ()) -
         _choose_tokenizer(plan, sources)
     data_config = plan.config(is_draft=True).data
     corpus = prepare(data_config)
+    if not corpus.examples:
+        raise UserError(f"{data_config.source_name} is empty.")
     both_sides(corpus, data_config, block_size=1)
     row_tokens = _choose_model(plan, corpus)
     _choose_training(plan, len(corpus.ids["train"]), row_tokens)

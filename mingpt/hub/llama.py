@@ -51,7 +51,8 @@ def model_config(settings: dict[str, Any]) -> ModelConfig:
 
 
 def their_weights(model: ModelConfig, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    parts, renamed = _parts(model), {}
+    parts = _parts(model)
+    renamed: dict[str, Tensor] = {}
     for name, tensor in weights.items():
         layer, _, kind = name.rpartition(".")
         pieces = tensor.split(list(parts[layer].values()))

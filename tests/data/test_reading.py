@@ -107,6 +107,12 @@ def test_quotes_and_commas_that_are_text_stay_text(name, content, expected):
     assert column(write(name, content), "text") == expected
 
 
+@pytest.mark.parametrize("above", ["Export\n\n", "# Source: a, b\n", "Words,\n", "Export,\n,\n"])
+def test_a_title_above_unusual_names_is_passed_over(above):
+    assert column(write("t.csv", above + "en,fr\ncat,chat\ndog,chien\n"), "fr") == ["chat", "chien"]
+    assert column(write("t.csv", "en,fr\n\ncat,chat\ndog,chien\n"), "fr") == ["chat", "chien"]
+
+
 def test_the_csv_modules_limit_is_left_as_it_was():
     before = csv.field_size_limit()
     source = write("t.csv", "id,text\n" + f"1,{'a' * (before + 1)}\n" * 3)

@@ -129,6 +129,8 @@ def said(role, content, **more):
         ({"instruction": "Do #", "context": "Here", "response": "OK"}, "Here\nDo #\n⟦OK$⟧"),
         ({"id": "#", "question": "Q#", "answer": 4}, "Q#\n⟦4$⟧"),
         ({"context": "C", "question": "Q#", "answers": {"text": ["a", "b"]}}, "C\nQ#\n⟦a$⟧"),
+        ({"question": "Q#", "A": "yes", "B": "no", "answer": "B"}, "Q#\nyes\nno\n⟦B$⟧"),
+        ({"log": [{"speaker": "bot", "text": "A#"}]}, "assistant:\n⟦A#$⟧"),
         ({"prompt": "P#", "chosen": "good", "rejected": "bad"}, "P#\n⟦good$⟧"),
         ({"translation": {"en": "cat #", "fr": "chat #"}}, "cat #\n⟦chat #$⟧"),
         (
@@ -140,7 +142,6 @@ def said(role, content, **more):
             "system:\nS$assistant:\n⟦A#$⟧",
         ),
     ],
-    ids=["alpaca", "dolly", "gsm8k", "squad", "preference", "translation", "trl", "sharegpt"],
 )
 def test_the_usual_layouts_are_recognised(command, suffix, row, example):
     rows = [json.loads(json.dumps(row).replace("#", letter)) for letter in "vwxyz"]

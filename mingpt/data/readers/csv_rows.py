@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, compress, islice
+from itertools import chain, compress, islice, pairwise
 from pathlib import Path
 
 from mingpt.config import DataConfig
@@ -163,13 +163,18 @@ def _find_header(
             is_below_titles = widest_above < len(names) or (stands_apart and position <= 3)
             if is_table and is_below_titles and expected & set(map(folded, names)):
                 return number, delimiter
-    # No name is a usual one. A title is then a single cell that has a blank line somewhere below.
-    for position, number in enumerate(candidates[:4]):
-        delimiter = _steadiest_delimiter(lines[number:], delimiters, at_least=0)
-        is_full = sum(map(bool, _split([lines[number]], delimiter)[0])) > 1
-        if is_full and (position == 0 or _is_blank(lines[number - 1])):
-            return number, delimiter
-    return candidates[0], _steadiest_delimiter(lines[candidates[0] :], delimiters, at_least=0)
+    # No name is a usual one. A title is then a comment, has an empty line below, or has gaps.
+    candidates = [n for n in candidates if not lines[n].startswith(("# ", "```"))] or candidates
+    gaps = [after for before, after in pairwise(candidates) if after > before + 1]
+    start = gaps[0] if len(gaps) == 1 and gaps[0] in candidates[1:3] else candidates[0]
+    delimiter = _steadiest_delimiter(lines[start:], delimiters, at_least=0)
+    first_cells = _split([lines[candidates[0]]], delimiter)[0]
+    if len(first_cells) > 1 and all(first_cells):
+        return candidates[0], delimiter
+    is_title = len(first_cells) > 1 and not first_cells[-1] and start + 1 in candidates
+    if is_title and all(_split([lines[start + 1]], delimiter)[0]):
+        return start + 1, delimiter
+    return start, delimiter
 
 
 def _steadiest_delimiter(lines: list[str], delimiters: str, at_least: float) -> str:

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from mingpt.config import DataConfig
-from mingpt.config.field_names import folded
+from mingpt.config.field_names import ROLES, folded
 from mingpt.data.readers.rows import Rows, expected_names
 from mingpt.data.readers.text import PIECE_SIZE, RowTooLong, kind_of, read_pieces, row_limit
 from mingpt.errors import UserError
@@ -139,9 +139,18 @@ def _numbered_values(
     return "", lines()
 
 
+def speaker_of(message: Record) -> str:
+    return str(message.get("role") or message.get("from") or message.get("speaker"))
+
+
 def is_conversation(value: Any) -> bool:
-    is_objects = isinstance(value, list) and value and isinstance(value[0], dict)
-    return bool(is_objects and {"role", "from"} & set(map(folded, value[0])))
+    """Whether this is a list of messages, of which some have a role that we know."""
+    if not isinstance(value, list):
+        return False
+    messages = (
+        {folded(k): v for k, v in item.items()} for item in value[:3] if isinstance(item, dict)
+    )
+    return any(folded(speaker_of(message)) in ROLES for message in messages)
 
 
 def _rows_inside(value: Any, config: DataConfig) -> list[Any] | None:
@@ -165,6 +174,8 @@ def _rows_inside(value: Any, config: DataConfig) -> list[Any] | None:
         if all(map(str.isdecimal, fields[0])):  # pandas: {column: {index: value}}
             return [{name: column.get(i) for name, column in value.items()} for i in fields[0]]
         return fields
+    if len(fields) >= 10 and all(isinstance(field, str) for field in fields):  # a dictionary
+        return [{"key": key, "value": field} for key, field in value.items()]
     return None
 
 
