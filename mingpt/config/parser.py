@@ -26,6 +26,7 @@ NULLS = ("", "~", "null", "Null", "NULL", "None", "none")
 BOOLEANS = {"true": True, "false": False}
 _INTEGER = re.compile(r"[-+]?(0|[1-9](_?[0-9]){0,30})")
 _FLOAT = re.compile(r"[-+]?(?=.*[.eE])([0-9]+\.?[0-9]*|\.[0-9]+)([eE][-+]?[0-9]{1,2})?")
+_NOT_IN_YAML = re.compile("[\x7f-\x9f\u2028\u2029\ufffe\uffff]")  # unless they are escaped
 
 Key = tuple[str, ...]
 SOURCE_KEYS = (("data", "source"), ("data", "val_source"))
@@ -141,7 +142,8 @@ def read_mapping(values: Mapping[str, Any]) -> Layer:
         raise UserError(f"A config holds numbers, text, paths, lists and dicts, not {value!r}.")
 
     layer = Layer(None, label="config")
-    root = _compose(json.dumps(values, default=plain, ensure_ascii=False), layer.label)
+    text = json.dumps(values, default=plain, ensure_ascii=False)
+    root = _compose(_NOT_IN_YAML.sub(lambda match: json.dumps(match[0])[1:-1], text), layer.label)
     assert isinstance(root, yaml.MappingNode)
     layer.add_entries((), root)
     return layer

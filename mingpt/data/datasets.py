@@ -77,15 +77,20 @@ class ExampleDataset(TokenDataset):
     ) -> None:
         super().__init__(ids, tokenizer, block_size)
         self.index, self.is_target, self.first_windows_only = index, is_target, first_windows_only
-        self.too_long = np.flatnonzero(index[:, 2] - index[:, 0] > block_size + 1)
-        self.later_windows = self._later_windows(self.too_long[: 0 if first_windows_only else None])
+        self._too_long = np.flatnonzero(index[:, 2] - index[:, 0] > block_size + 1)
+        self.later_windows = self._find_later_windows(
+            self._too_long[:0] if first_windows_only else self._too_long
+        )
 
     def __len__(self) -> int:
         return len(self.index) + len(self.later_windows)
 
+    def count_too_long(self) -> int:
+        return len(self._too_long)
+
     def share_too_long(self) -> float:
         """The share of the examples that do not fit the context in one piece."""
-        return len(self.too_long) / max(1, len(self.index))
+        return self.count_too_long() / max(1, len(self.index))
 
     def spans(self, indices: Ids) -> tuple[Ids, Ids, Ids]:
         is_first = indices < len(self.index)
@@ -102,7 +107,7 @@ class ExampleDataset(TokenDataset):
         starts = np.maximum(starts, first_targets - prompt_room)
         return np.stack([starts, first_targets, np.minimum(ends, starts + room)], axis=1)
 
-    def _later_windows(self, examples: Ids) -> Ids:
+    def _find_later_windows(self, examples: Ids) -> Ids:
         """Each moves on by half the context, and has only its new tokens as targets."""
         stride = (self.block_size + 1) // 2
         covered, example_ends = self._first_windows(examples)[:, 2], self.index[examples, 2]

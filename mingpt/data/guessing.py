@@ -17,6 +17,7 @@ from mingpt.data import columns
 from mingpt.data.chat import BadConversation, read_turns
 from mingpt.data.columns import MissingField, PairColumns
 from mingpt.data.readers import TABLE_READERS
+from mingpt.data.readers.csv_rows import reads_as_data
 from mingpt.data.readers.rows import Rows
 from mingpt.data.readers.text import kind_of, read_pieces
 from mingpt.data.reading import Reader, messages_of
@@ -33,6 +34,7 @@ FORMATS_OF_KEY = {
     **dict.fromkeys(("prompt_field", "response_field"), {"pairs", "chat"}),
     **dict.fromkeys(("messages_field", "chat_template", "system_prompt"), {"chat"}),
 }
+_HELD_OUT = re.compile(r"(val|valid|validation|dev|test)\b.*", re.I)
 _ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|metadata|dataset_(infos?|dict))\b.*", re.I)
 
 
@@ -67,7 +69,11 @@ def guess_reading(config: DataConfig) -> Guess:
                 guesses.append((guess, sizes[path]))
     if not guesses:
         return Guess(max(formats), "")
-    return _combined(guesses)
+    guess = _combined(guesses)
+    held_out = [path for path in paths if _HELD_OUT.fullmatch(path.name)]
+    if 0 < len(held_out) < len(paths) and not config.val_source:
+        guess.doubts.append(f"{held_out[0].name} is trained on. To hold it out: data.val_source")
+    return guess
 
 
 def _combined(guesses: list[tuple[Guess, int]]) -> Guess:
@@ -147,7 +153,7 @@ def _guess_table(path: Path, config: DataConfig, formats: set[str]) -> Guess | N
         return None
     has_header = kind_of(path) in (".csv", ".tsv") and config.header
     may_lack_header = has_header and "header" not in config.model_fields_set
-    if may_lack_header and _is_data(rows.names) and not rows.find(field_names.USUAL):
+    if may_lack_header and reads_as_data(rows.names) and not rows.find(field_names.USUAL):
         guess = _guess_table(path, config.model_copy(update={"header": False}), formats)
         if guess:
             guess.keys["header"] = False
@@ -177,16 +183,9 @@ def _guess_table(path: Path, config: DataConfig, formats: set[str]) -> Guess | N
     guess = _guess_by_content(rows, config, formats)
     has_numbers = any(_share(r"^[\d.,]+$", rows.texts(name)) > 0.9 for name in rows.names[:100])
     if guess and may_lack_header and not has_numbers:  # a name above numbers is surely a header
-        names = ", ".join(map(repr, rows.names[:4]))
-        guess.doubts.append(f"If the first row ({names}) is data too: data.header=false")
+        header = ", ".join(map(repr, rows.names[:4]))
+        guess.doubts.append(f"If the first row ({header}) is data too: data.header=false")
     return guess
-
-
-def _is_data(names: list[str]) -> bool:
-    """Names of columns are short, and are neither sentences nor numbers."""
-    is_numbered = names == [str(number) for number in range(len(names))]  # by pandas
-    pattern = r".{40}|(\s\w+|\w{3})[.!?。！？]$|^[\d\W]*\d$"
-    return not is_numbered and _share(pattern, names) > 0
 
 
 def _varies(rows: Rows, name: str) -> bool:
@@ -223,12 +222,10 @@ def _guess_by_content(rows: Rows, config: DataConfig, formats: set[str]) -> Gues
         or _share(r"[?？؟]$", rows.texts(next(iter(lengths)))) > 0.5
     )
     if formats & {"pairs", "chat"} and len(lengths) >= 2 and (is_pair or wants_pairs):
-        given = {
-            key: rows.find([getattr(config, key)]) for key in ("prompt_field", "response_field")
-        }
-        others = [name for name in lengths if name not in given.values()]
-        prompt = given["prompt_field"] or others.pop(0)
-        response = given["response_field"] or others[0]
+        prompt = rows.find([config.pair_template().prompt_field, config.prompt_field])
+        response = rows.find([config.response_field])
+        others = [name for name in lengths if name not in (prompt, response)]
+        prompt, response = prompt or others.pop(0), response or others[0]
         guess = _as_pairs(rows, config, PairColumns(prompt, response), formats)
         guess.doubts.append(
             f"{prompt!r} is taken as the prompt and {response!r} as the response. If not: "

@@ -56,7 +56,8 @@ def find_sources(config: DataConfig) -> Sources:
     files, val_files = (_find_all(as_list(names)) for names in (config.source, config.val_source))
     paths = [file.path for file in (*files, *val_files)]
     token_files = [path for path in paths if path.suffix == ".bin"]
-    if config.version == 1 or token_files == paths or "val.bin" in [p.name for p in token_files]:
+    is_nanogpts = token_files == paths or any(p.stem in ("train", "val") for p in token_files)
+    if is_nanogpts or config.version == 1:
         return Sources(files, val_files, [])
 
     # A validation file that lies in the training folder must not be trained on.

@@ -54,7 +54,7 @@ def load_data(config: Config, tokenizer: Tokenizer | None = None) -> Data:
 
 
 def note_long_examples(*datasets: ExampleDataset) -> None:
-    if count := sum(len(dataset.too_long) for dataset in datasets):
+    if count := sum(dataset.count_too_long() for dataset in datasets):
         total, first = sum(len(dataset.index) for dataset in datasets), datasets[0]
         outcome = "Each is read in several windows, so the model sees only a part at a time."
         if first.first_windows_only:

@@ -79,12 +79,11 @@ def _with_defaults_of(base: Config, config: Config) -> Config:
         return config
     if data.format != config.data.format:
         note(f"data.format is {data.format}, like that of init_from.")
-    inherited = {
-        key: value
-        for key, value in base.sample
-        if key not in config.sample.model_fields_set and value != getattr(SampleConfig(), key)
-    }
-    return config.model_copy(update={"data": data}).with_values("sample", **inherited)
+    # They do not count as written, so a default that is fitted to the data can still replace one.
+    written = config.sample.model_fields_set
+    values = dict(base.sample) | {key: getattr(config.sample, key) for key in written}
+    sample = SampleConfig.model_construct(set(written), **values)
+    return config.model_copy(update={"data": data, "sample": sample})
 
 
 def _data_read_like(base: DataConfig, data: DataConfig) -> DataConfig:

@@ -166,6 +166,7 @@ def test_generated_docs_are_current():
 @given(st.text())
 def test_any_prompt_survives_a_dump(prompt):
     assert load(dump_config(load("", f"sample.prompt={prompt}"))).sample.prompt == prompt
+    assert load_config({"sample.prompt": prompt}).sample.prompt == prompt
 
 
 KEYS = [

@@ -2,11 +2,12 @@
 
 import csv
 import io
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain, compress, islice, pairwise
+from itertools import chain, compress, islice
 from pathlib import Path
 
 from mingpt.config import DataConfig
@@ -160,21 +161,35 @@ def _find_header(
             *above, names = (_split([lines[n]], delimiter)[0] for n in candidates[: position + 1])
             widest_above = max((sum(map(bool, cells)) for cells in above), default=0)
             is_table = len(names) > 1 or (delimiter == ONE_COLUMN and stands_apart)
-            is_below_titles = widest_above < len(names) or (stands_apart and position <= 3)
-            if is_table and is_below_titles and expected & set(map(folded, names)):
+            known = expected & set(map(folded, names))
+            # One known word may also be data, so then the lines above must have fewer cells.
+            is_all_known = stands_apart and position <= 3 and len(known) == len(names)
+            if is_table and known and (widest_above < len(names) or is_all_known):
                 return number, delimiter
-    # No name is a usual one. A title is then a comment, has an empty line below, or has gaps.
-    candidates = [n for n in candidates if not lines[n].startswith(("# ", "```"))] or candidates
-    gaps = [after for before, after in pairwise(candidates) if after > before + 1]
-    start = gaps[0] if len(gaps) == 1 and gaps[0] in candidates[1:3] else candidates[0]
-    delimiter = _steadiest_delimiter(lines[start:], delimiters, at_least=0)
-    first_cells = _split([lines[candidates[0]]], delimiter)[0]
-    if len(first_cells) > 1 and all(first_cells):
-        return candidates[0], delimiter
-    is_title = len(first_cells) > 1 and not first_cells[-1] and start + 1 in candidates
-    if is_title and all(_split([lines[start + 1]], delimiter)[0]):
-        return start + 1, delimiter
-    return start, delimiter
+    return _find_unusual_header(lines, candidates, delimiters)
+
+
+def _find_unusual_header(
+    lines: list[str], candidates: list[int], delimiters: str
+) -> tuple[int, str]:
+    """Without a known name, a title must be a comment, or be set off by blank lines or cells."""
+    first, *later = [n for n in candidates if not lines[n].startswith(("# ", "```"))] or candidates
+    for number in later[:2]:
+        delimiter = _steadiest_delimiter(lines[number:], delimiters, at_least=0)
+        title, names = (_split([lines[n]], delimiter)[0] for n in (first, number))
+        is_set_off = _is_blank(lines[number - 1]) or not title[-1]
+        is_narrower = sum(map(bool, title)) < sum(map(bool, names))
+        is_phrase_above_word = " " in title[0] and " " not in "".join(names)
+        if is_set_off and (is_narrower or is_phrase_above_word) and not reads_as_data(names):
+            return number, delimiter
+    return first, _steadiest_delimiter(lines[first:], delimiters, at_least=0)
+
+
+def reads_as_data(cells: list[str]) -> bool:
+    """Names of columns are short, and are neither sentences nor numbers, except pandas' 0, 1, 2."""
+    if cells == [str(number) for number in range(len(cells))]:
+        return False
+    return any(re.search(r".{40}|(\s\w+|\w{3})[.!?。！？]$|^[\d\W]*\d$", cell) for cell in cells)
 
 
 def _steadiest_delimiter(lines: list[str], delimiters: str, at_least: float) -> str:

@@ -82,7 +82,8 @@ class _Scanner:
         while self.peek() != "]":
             yield self.value(self.limit)
         self.move_to(self.position + 1)
-        if self.peek() and (self.read_more() or "[" in self.text[self.position :]):
+        rest = self.peek() and self.text[self.position :]
+        if rest and (rest[0] not in '"}' or "[" in rest or self.read_more()):
             raise self.invalid("more data follows the array of rows", self.position)
 
 
