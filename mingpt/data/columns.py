@@ -1,14 +1,16 @@
 """Which of a table's columns hold the text, the prompt and response, or the conversation."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
+from typing import Any
 
 from mingpt.config import DataConfig, field_names
 from mingpt.config.field_names import folded
 from mingpt.config.template import Template
 from mingpt.data.chat import as_dialogue, as_messages
-from mingpt.data.readers.rows import Rows
+from mingpt.data.readers.rows import Rows, as_text
 from mingpt.errors import UserError, did_you_mean
 
 _IDENTIFIER = re.compile(r"|(.*[ _])?(id|idx|index|uuid)|unnamed: \d+|n[or]\.?|#")
@@ -99,3 +101,33 @@ class PairColumns:
             field: rows.texts(field) for field in set(template.fields) - {template.prompt_field}
         }
         return template.fill(columns | {template.prompt_field: rows.texts(self.prompt, True)})
+
+
+def messages_of(rows: Rows, first_rows: Rows, config: DataConfig) -> Iterator[list[Any]]:
+    """Each row's messages, after a system message for the fields `system` and `tools`."""
+    if name := messages_column(first_rows, config):
+        conversations = [as_dialogue(value) or [] for value in rows.values(name)]
+    else:
+        conversations = _pairs_as_messages(rows, PairColumns.find(first_rows, config))
+    preambles = [rows.texts(name) for name in (*field_names.SYSTEM, "tools") if rows.find([name])]
+    for messages, *texts in zip(conversations, *preambles, strict=True):
+        yield [*({"role": "system", "content": text} for text in texts if text), *messages]
+
+
+def _pairs_as_messages(rows: Rows, columns: PairColumns) -> list[list[Any]]:
+    """The prompt and the response are each a text, or messages as in TRL's datasets."""
+    parts = [n for n in columns.prompt_parts(rows) if n.lower() not in field_names.SYSTEM]
+    texts = zip(*map(rows.texts, parts), strict=True)
+    values = zip(*map(rows.values, ("history", columns.prompt, columns.response)), strict=True)
+    conversations = []
+    for prompt_parts, (history, prompt, response) in zip(texts, values, strict=True):
+        # Alpaca's `history` is a list of [prompt, response].
+        pairs = history if isinstance(history, list) else []
+        earlier = chain.from_iterable(as_dialogue(pair) or [] for pair in pairs)
+        question = {"role": "user", "content": "\n".join(filter(None, prompt_parts))}
+        asked = as_messages(prompt) or [question]
+        answer = {"role": "assistant", "content": as_text(response)}
+        answered = as_messages(response) or [answer]
+        repeats_prompt = answered[: len(asked)] == asked
+        conversations.append([*earlier, *([] if repeats_prompt else asked), *answered])
+    return conversations

@@ -2,16 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
-from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from mingpt.config import DataConfig, field_names
+from mingpt.config import DataConfig
 from mingpt.config.template import Template
 from mingpt.data import chat
-from mingpt.data.columns import MissingField, PairColumns, messages_column, text_column
+from mingpt.data.columns import MissingField, PairColumns, messages_of, text_column
 from mingpt.data.readers import TABLE_READERS
-from mingpt.data.readers.rows import Rows, as_text
+from mingpt.data.readers.rows import Rows
 from mingpt.data.readers.text import kind_of, pieces_in_nfc, read_pieces, read_whole_lines
 from mingpt.data.sources import SourceFile, is_table
 from mingpt.data.tokenizers import BOUNDARY, to_nfc
@@ -24,6 +23,12 @@ MAX_HELD_CHARACTERS = 2**22  # a longer text file is read twice: first to find i
 Segments = Sequence[str]
 # The content of an example, which decides its side of the split, and its segments.
 Example = tuple[str, Segments]
+
+
+class NotATable(UserError):
+    def __init__(self, path: Path, config: DataConfig) -> None:
+        kinds = "pairs" if config.format == "pairs" else "conversations"
+        super().__init__(f"{path}: {kinds} come in one of {', '.join(TABLE_READERS)}.")
 
 
 class Document(NamedTuple):
@@ -75,7 +80,7 @@ class Reader:
         for file in files:
             try:
                 if is_table(file.path):
-                    batches = self._table(file.path, from_rows)
+                    batches = self._table(file, from_rows)
                 elif from_text:
                     batches = from_text(file.path)
                 else:
@@ -91,9 +96,12 @@ class Reader:
         if misfits and len(misfits) == len(files):
             raise min(misfits, key=lambda error: isinstance(error, NotATable))
 
-    def _table(self, path: Path, convert: Callable[[Rows, Rows], list[Any]]) -> Iterator[list[Any]]:
+    def _table(
+        self, file: SourceFile, convert: Callable[[Rows, Rows], list[Any]]
+    ) -> Iterator[list[Any]]:
         """`convert` also gets the file's first rows, by which it chooses the columns."""
-        first_rows, count, skipped, first_problem = None, 0, 0, ""
+        path, first_rows, first_problem = file.path, None, ""
+        count = skipped = 0
         for rows in TABLE_READERS[kind_of(path)](path, self.config):
             first_rows = first_rows or rows
             yield convert(rows, first_rows)
@@ -101,7 +109,8 @@ class Reader:
                 index = min(rows.problems)
                 first_problem = f"{rows.place(index)}: {rows.problems[index]}"
             count, skipped = count + len(rows), skipped + len(rows.problems)
-        if 2 * skipped > count:
+        # In a folder with a file for each row, a bad file is one bad row.
+        if 2 * skipped > count and (count > 1 or file.is_named):
             raise UserError(
                 f"{skipped:,} of the {count:,} rows of {path} cannot be used. The first is "
                 f"{path}:{first_problem}. Check data.format and the names of the fields."
@@ -152,9 +161,8 @@ class Reader:
         # The template has no say in the split, so runs with different ones can be compared.
         parts = [self._normalised(rows.texts(name)) for name in columns.prompt_parts(rows)]
         contents = map("".join, zip(*parts, responses, strict=True))
-        return rows.without_skipped(
-            list(zip(contents, zip(prompts, written, strict=True), strict=True))
-        )
+        segments = zip(prompts, written, strict=True)
+        return rows.without_skipped(list(zip(contents, segments, strict=True)))
 
     def _template(self, rows: Rows, columns: PairColumns) -> Template:
         if self.config.template is None:
@@ -182,43 +190,6 @@ class Reader:
                 if self.nfc and not content.isascii():  # first, as it could complete a boundary
                     turns = [turn._replace(content=to_nfc(turn.content)) for turn in turns]
                     content = to_nfc(content)
-                segments = chat.segments(turns, self.config)[:-1]
+                segments = chat.segments(turns, self.config)[:-1]  # without the next, empty one
                 examples.append((content, self._normalised(segments)))
         return examples
-
-
-class NotATable(UserError):
-    def __init__(self, path: Path, config: DataConfig) -> None:
-        kinds = "pairs" if config.format == "pairs" else "conversations"
-        super().__init__(f"{path}: {kinds} come in one of {', '.join(TABLE_READERS)}.")
-
-
-def messages_of(rows: Rows, first_rows: Rows, config: DataConfig) -> Iterator[list[Any]]:
-    """Each row's messages, after a system message for the fields `system` and `tools`."""
-    if name := messages_column(first_rows, config):
-        conversations = [chat.as_dialogue(value) or [] for value in rows.values(name)]
-    else:
-        conversations = _pairs_as_messages(rows, PairColumns.find(first_rows, config))
-    preambles = [rows.texts(name) for name in (*field_names.SYSTEM, "tools") if rows.find([name])]
-    for messages, *texts in zip(conversations, *preambles, strict=True):
-        yield [*({"role": "system", "content": text} for text in texts if text), *messages]
-
-
-def _pairs_as_messages(rows: Rows, columns: PairColumns) -> list[list[Any]]:
-    """The prompt and the response are each a text, or messages as in TRL's datasets."""
-    parts = [n for n in columns.prompt_parts(rows) if n.lower() not in field_names.SYSTEM]
-    texts = zip(*map(rows.texts, parts), strict=True)
-    values = zip(*map(rows.values, ("history", columns.prompt, columns.response)), strict=True)
-    conversations = []
-    for prompt_parts, (history, prompt, response) in zip(texts, values, strict=True):
-        # Alpaca's `history` is a list of [prompt, response].
-        pairs = history if isinstance(history, list) else []
-        earlier = chain.from_iterable(chat.as_dialogue(pair) or [] for pair in pairs)
-        question = {"role": "user", "content": "\n".join(filter(None, prompt_parts))}
-        asked = chat.as_messages(prompt) or [question]
-        answered = chat.as_messages(response) or [
-            {"role": "assistant", "content": as_text(response)}
-        ]
-        repeats_prompt = answered[: len(asked)] == asked
-        conversations.append([*earlier, *([] if repeats_prompt else asked), *answered])
-    return conversations

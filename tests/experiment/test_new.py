@@ -156,6 +156,20 @@ def test_the_usual_layouts_are_recognised(command, suffix, row, example):
     assert shown in [example.replace("#", letter) for letter in "vwxyz"]
 
 
+def test_labelled_text_is_read_as_documents(command):
+    rows = "".join(f"{n % 2},user{n},This is post number {n}.\n" for n in range(20))
+    config, printed, _ = new(command, write("posts.csv", "target,user,text\n" + rows))
+    assert (config.data.format, config.data.text_field) == ("text", "text")
+    assert "not 'target', 'user'" in printed["doubts"][0]
+
+
+def test_a_folder_with_a_file_for_each_conversation(command):
+    for number, answer in enumerate(["a", "b", "c", ""]):
+        write(f"chats/{number}.json", json.dumps([said("user", "q"), said("assistant", answer)]))
+    config, _, counts = new(command, "chats")
+    assert (config.data.format, counts["examples"], counts["skipped"]) == ("chat", 3, 1)
+
+
 def test_a_second_reading_is_named_with_its_key(command):
     rows = "".join(f"It is {n} already.\tIl est déjà {n}.\n" for n in range(20))
     config, printed, counts = new(command, write("fr.tsv", rows))

@@ -1,0 +1,99 @@
+"""A look at the start of the data suggests how to read it: the format, and which fields."""
+
+import re
+from collections import Counter
+from contextlib import suppress
+from itertools import chain
+
+from mingpt.config import DataConfig, field_names
+from mingpt.config.field_names import folded
+from mingpt.data.columns import MissingField
+from mingpt.data.guessing.guess import Guess
+from mingpt.data.guessing.tables import guess_table
+from mingpt.data.guessing.text import guess_text_files
+from mingpt.data.reading import Reader
+from mingpt.data.sources import find_sources, is_table
+from mingpt.data.tokenizers import BOUNDARY
+from mingpt.errors import UserError
+
+FILES_TO_LOOK_AT = 20
+SAMPLE_CHARACTERS = 200_000
+# The formats that a key is for. Giving one of these keys rules out the other formats.
+FORMATS_OF_KEY = {
+    "text_field": {"text", "lines"},
+    "template": {"pairs"},
+    **dict.fromkeys(("prompt_field", "response_field"), {"pairs", "chat"}),
+    **dict.fromkeys(("messages_field", "chat_template", "system_prompt"), {"chat"}),
+}
+_HELD_OUT = re.compile(r"(val|valid|validation|dev|test)\b.*", re.I)
+_ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|metadata|dataset_(infos?|dict))\b.*", re.I)
+
+
+def guess_reading(config: DataConfig) -> Guess:
+    """Keys that `config` has set are taken as they are. Of mixed files, the larger kind wins."""
+    sources = find_sources(config)
+    if sources.holds_tokens:
+        return Guess("text", "nanoGPT's token files")
+    formats = {"text", "lines", "pairs", "chat"}
+    for key in config.model_fields_set & FORMATS_OF_KEY.keys():
+        formats = formats & FORMATS_OF_KEY[key] or formats
+    if "format" in config.model_fields_set:
+        formats = {config.format}
+
+    sizes = {file.path: file.path.stat().st_size for file in sources.files}
+    paths = [path for path in sizes if not _ABOUT_THE_DATA.fullmatch(path.name)] or list(sizes)
+    paths.sort(key=sizes.__getitem__, reverse=True)
+    guesses: list[tuple[Guess, int]] = []
+    if (texts := [path for path in paths if not is_table(path)]) and formats & {"text", "lines"}:
+        guesses.append((guess_text_files(texts[:3], config), sum(sizes[p] for p in texts)))
+    for path in [path for path in paths if is_table(path)][:FILES_TO_LOOK_AT]:
+        with suppress(MissingField):  # reading the data will report it, or pass over the file
+            if guess := guess_table(path, config, formats):
+                guesses.append((guess, sizes[path]))
+    if not guesses:
+        return Guess(max(formats), "")
+    guess = _combined(guesses)
+    held_out = [path for path in paths if _HELD_OUT.fullmatch(path.name)]
+    if 0 < len(held_out) < len(paths) and not config.val_source:
+        guess.doubts.append(f"{held_out[0].name} is trained on. To hold it out: data.val_source")
+    return guess
+
+
+def _combined(guesses: list[tuple[Guess, int]]) -> Guess:
+    votes: Counter[bool] = Counter()
+    for guess, size in guesses:
+        votes[guess.format in ("pairs", "chat")] += size
+    has_responses = votes.most_common(1)[0][0]
+    alike = [guess for guess, _ in guesses if (guess.format in ("pairs", "chat")) == has_responses]
+    # A pair can be read as a conversation, and a list as text, but not the other way round.
+    chosen = next((guess for guess in alike if guess.format in ("chat", "text")), alike[0])
+    for key, value in list(chosen.keys.items()):
+        is_found_anyway = not key.endswith("_field") or folded(value) in field_names.USUAL
+        if is_found_anyway and any(guess.keys.get(key) != value for guess in alike):
+            del chosen.keys[key]  # so each file is read by its own names
+    return chosen
+
+
+def sample_of(config: DataConfig) -> list[str]:
+    """The first documents or examples, with no boundaries, up to about SAMPLE_CHARACTERS."""
+    reader, files = Reader(config, nfc=True), find_sources(config).files
+    if config.format == "text":
+        texts = (piece for document in reader.documents(files) for piece in document.pieces)
+    else:
+        texts = ("".join(segments) for _, segments in chain.from_iterable(reader.examples(files)))
+    sample, size = [], 0
+    while size < SAMPLE_CHARACTERS and (text := next(texts, None)) is not None:
+        sample.append(text.replace(BOUNDARY, ""))
+        size += len(text)
+    return sample
+
+
+def can_read(config: DataConfig) -> bool:
+    """Whether the start of the data has what this format, these fields and this template need."""
+    try:
+        sources = find_sources(config)
+        reader = Reader(config, nfc=False)
+        batch = None if sources.holds_tokens else next(reader.examples(sources.files), None)
+    except UserError:
+        return False
+    return bool(batch) and not any(reader.absent_fields.values())
