@@ -7,7 +7,7 @@ from itertools import chain, islice, pairwise
 from typing import NamedTuple
 
 from mingpt.config import DataConfig
-from mingpt.data.reading import Document, Reader, Segments, Tally
+from mingpt.data.examples import Document, Reader, Segments, Tally
 from mingpt.data.sources import Sources
 from mingpt.data.tokenizers import BOUNDARY, safe_chunks
 from mingpt.errors import UserError

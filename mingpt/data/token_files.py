@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from mingpt.data.cache import write_json
-from mingpt.data.reading import Segments
+from mingpt.data.examples import Segments
 from mingpt.data.splits import SIDES, Chunk, Splitter, content_hash
 from mingpt.data.tokenizers import BOUNDARY, Ids, Tokenizer
 from mingpt.support.files import digest

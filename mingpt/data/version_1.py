@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 
 from mingpt.data.columns import PairColumns, text_column
+from mingpt.data.examples import Document, Example, Reader
 from mingpt.data.readers.rows import Rows
-from mingpt.data.reading import Document, Example, Reader
 from mingpt.data.sources import SourceFile
 from mingpt.data.splits import Chunk, Splitter, divide
 from mingpt.data.tokenizers import BOUNDARY, safe_chunks

@@ -8,10 +8,10 @@ from itertools import chain
 from mingpt.config import DataConfig, field_names
 from mingpt.config.field_names import folded
 from mingpt.data.columns import MissingField
+from mingpt.data.examples import Reader
 from mingpt.data.guessing.guess import Guess
+from mingpt.data.guessing.lists import guess_text_files
 from mingpt.data.guessing.tables import guess_table
-from mingpt.data.guessing.text import guess_text_files
-from mingpt.data.reading import Reader
 from mingpt.data.sources import find_sources, is_table
 from mingpt.data.tokenizers import BOUNDARY
 from mingpt.errors import UserError

@@ -13,7 +13,7 @@ from mingpt.data import columns
 from mingpt.data.chat import BadConversation, read_turns
 from mingpt.data.columns import MissingField, PairColumns, messages_of
 from mingpt.data.guessing.guess import Guess
-from mingpt.data.guessing.text import is_list, share_matching
+from mingpt.data.guessing.lists import is_list, share_matching
 from mingpt.data.readers import TABLE_READERS
 from mingpt.data.readers.csv_rows import reads_as_data
 from mingpt.data.readers.rows import Rows
