@@ -25,4 +25,3 @@ trainer:
   eval_interval: 100
 sample:
   temperature: 1.0
-  max_new_tokens: 16

@@ -9,6 +9,7 @@ from typer import Argument
 
 from mingpt.cli.common import Json, report, split_words, words
 from mingpt.config import load_config
+from mingpt.config.data import as_list
 from mingpt.config.loader import DEFAULT_CONFIG
 from mingpt.config.usercode import map_paths
 from mingpt.errors import UserError
@@ -99,7 +100,7 @@ def _settings_of(run: Run) -> dict[str, Any]:
 
 def _cell(key: str, value: Any) -> str:
     if key in ("data.source", "data.val_source", "model.init_from") and value:
-        value = str(value).removeprefix(str(Path.cwd()) + os.sep)
+        value = ", ".join(path.removeprefix(str(Path.cwd()) + os.sep) for path in as_list(value))
     if isinstance(value, dict) and "path" in value and not value.get("args"):
         value = value["path"].removeprefix("code/")
     text = json.dumps(value, ensure_ascii=False).replace('"', "")

@@ -57,6 +57,7 @@ def build(config: Config, saved: Checkpoint | None = None) -> Experiment:
     config, start = (config, saved) if saved else adopt_base_model(config)
     data = load_data(config, start.tokenizer if start else None)
     config = _with_vocabulary(config, data.tokenizer)
+    config = _with_room_for_responses(config, data)
     _require_room_to_train(config, device)
 
     seed_everything(derive_seed(config.seed))
@@ -88,6 +89,14 @@ def _with_vocabulary(config: Config, tokenizer: Tokenizer) -> Config:
     if "vocab_size" in config.model.model_fields_set and config.model.vocab_size != size:
         note(f"model.vocab_size follows the tokenizer: {size}, not {config.model.vocab_size}.")
     return config.with_values("model", vocab_size=size)
+
+
+def _with_room_for_responses(config: Config, data: Data) -> Config:
+    """Unless the config sets a limit, a sample can be as long as the longest item or response."""
+    if data.longest_response is None or "max_new_tokens" in config.sample.model_fields_set:
+        return config
+    limit = max(config.sample.max_new_tokens, data.longest_response + 1)
+    return config.with_values("sample", max_new_tokens=limit)
 
 
 def _require_room_to_train(config: Config, device: torch.device) -> None:

@@ -73,7 +73,7 @@ def reassemble(
         return build(config), changes
     if refused := [describe(change) for change in changes if _is_fixed(change)]:
         raise UserError(f"{run} cannot resume with {', '.join(refused)}. {_advice(run)}")
-    source = config.data.dataset.path if config.data.dataset else config.data.source
+    source = config.data.dataset.path if config.data.dataset else config.data.source_name
     data_changed = UserError(f"The data ({source}) has changed since {run} began. {_advice(run)}")
     try:
         experiment = build(config, saved)

@@ -278,7 +278,7 @@ class Preflight:
         name = "most examples fit the context"
         if not isinstance(self.train, ExampleDataset):
             return Check(name, None, "the data is not a list of examples")
-        share = self.train.count_too_long() / len(self.train)
+        share = self.train.share_too_long()
         figure = f"{share:.0%} are longer than the block_size of {self.train.block_size}"
         advice = "The model never sees such an example from start to end. Raise model.block_size."
         return Check(name, share <= 0.5, figure, advice)

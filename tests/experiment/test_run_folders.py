@@ -300,3 +300,12 @@ def test_a_run_that_is_ended_where_it_paused_is_evaluated(monkeypatch):
     interrupted(monkeypatch, 15)
     run = mingpt.resume(RUN, ["trainer.max_iters=15"])
     assert run.summary()["best_step"] == 15 and {"lr", "val_loss"} < run.metrics()[-1].keys()
+
+
+def test_a_sample_has_room_for_the_longest_response_and_a_cut_is_noted(command):
+    write("p.csv", "prompt,response\n" + "".join(f"{n},{'ab' * 200}\n" for n in range(20)))
+    config = {"data": {"source": "p.csv", "format": "pairs"}, "trainer": {"max_iters": 1}}
+    config |= {"model": {"size": "gpt-nano"}, "trainer.batch_size": 1, "trainer.sample_interval": 0}
+    assert mingpt.load(mingpt.train(config)).options().max_new_tokens == 401
+    result = command("sample", "--prompt=1", "--max-new-tokens=1", "--temperature=0")
+    assert "1 of 1 were cut at the limit of 1 tokens" in result.err
