@@ -36,8 +36,8 @@ class Trainer:
         self.val_dataset, self.tokenizer = val_dataset, tokenizer
         config = Config.model_validate(config).describing(model, dataset)
         self.config = config = with_defaults(config, model)  # such as a rate that suits the model
-        self.settings = config.trainer
-        self.batches = Batches(dataset, self.settings.batch_size, config.seed)
+        self.settings = settings = config.trainer
+        self.batches = Batches(dataset, settings.batch_size, config.seed, settings.token_noise)
 
         # The engine knows the hardware. With several GPUs, each has a process, called a rank.
         self.engine = Engine(model, config)

@@ -11,6 +11,7 @@ from torch.utils.data import TensorDataset
 from mingpt import LanguageModel
 from mingpt.callbacks import EarlyStopping, Validation
 from mingpt.data import BOUNDARY, CharDataset, CharTokenizer
+from mingpt.data.batches import Batches
 from mingpt.errors import Diverged, UserError
 from mingpt.evaluation import score
 from mingpt.hardware.runtime import Runtime
@@ -242,3 +243,10 @@ def test_a_bare_trainers_config_describes_its_model():
     assert trainer.config.optimizer.warmup_iters == 1
     lm = LanguageModel(trainer.model, TEXT.tokenizer, trainer.config)
     assert len(lm.generate("hello", max_new_tokens=40)) == 40
+
+
+def test_token_noise_replaces_its_share_of_the_inputs_and_no_target():
+    dataset = CharDataset("".join(map(chr, range(100, 1100))), 64)
+    clean, noisy, again = (Batches(dataset, 64, 0, noise)[3] for noise in (0.0, 0.1, 0.1))
+    assert (clean.x != noisy.x).float().mean().item() == pytest.approx(0.1, abs=0.015)
+    assert torch.equal(clean.y, noisy.y) and torch.equal(noisy.x, again.x)

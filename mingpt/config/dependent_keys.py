@@ -70,6 +70,17 @@ CONDITIONS = {
         lambda c: c.model.position == "rope" or bool(c.model.init_from) or c.model.has_own_code,
         "model.position is rope",
     ),
+    "model.qk_gain": Condition(
+        ("model.qk_norm", "model.norm_gain", "model.arch"),
+        lambda c: c.model.qk_norm and c.model.norm_gain,
+        "model.qk_norm and model.norm_gain are true",
+    ),
+    "model.embedding_std": Condition(
+        ("model.tie_head", "model.arch"), lambda c: not c.model.tie_head, "model.tie_head is false"
+    ),
+    "trainer.minutes": Condition(
+        ("trainer.max_iters",), lambda c: c.trainer.is_length_open, "trainer.max_iters is left out"
+    ),
     "model.block_class": _IS_OUR_GPT,
     "model.attention_class": _IS_OUR_GPT,
 }

@@ -32,6 +32,7 @@ _PATTERN_HINTS = {
     "path": "should look like file.py:ClassName",
     "schedule": f"should be {', '.join(map(repr, SCHEDULES))} or file.py:function",
     "device": "should be auto, cpu, mps, cuda or cuda:N",
+    "layer_pattern": "should be letters such as ca: a for attention, c for a convolution",
     "name": "should be the name of one folder",
 }
 
@@ -151,7 +152,10 @@ def _merge(settings: dict[Key, Setting], layer: Layer) -> None:
 
 
 def _reset_by(layer: Layer, inherited: dict[Key, Setting]) -> Iterator[Key]:
-    """The inherited keys that this layer's `arch`, `size` and `init_from` cover."""
+    """The inherited keys that this layer's `arch`, `size`, `init_from` and length cover."""
+    for own, other in (("minutes", "max_iters"), ("max_iters", "minutes")):
+        if (length := layer.settings.get(("trainer", own))) and length.value is not None:
+            yield "trainer", other
     for key, presets in PRESETS.items():
         if chosen := layer.settings.get(("model", key)):
             yield from (("model", name) for name in presets.get(str(chosen.value), ()))

@@ -9,6 +9,7 @@ _GPT2: dict[str, Any] = {
     "embedding_norm": False,
     "final_norm": True,
     "qk_norm": False,
+    "qk_gain": 1.0,
     "token_shift": False,
     "layer_pattern": "a",
     "activation": "gelu_tanh",
@@ -39,11 +40,13 @@ ARCHITECTURES: dict[str, dict[str, Any]] = {
     | {
         "position": "rope",
         "qk_norm": True,
+        "qk_gain": 1.5,
+        "rope_base": 1e6,
         "layer_pattern": "ca",
         "activation": "swiglu",
-        "mlp_ratio": 2.0,
+        "mlp_ratio": 1.0,
         "init_std": 0.06,
-        "embedding_std": 0.5,
+        "embedding_std": 0.2,
         "output_init": "zero",
     },
     "modern": _PLAIN

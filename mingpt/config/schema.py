@@ -75,6 +75,8 @@ class ModelConfig(Section):
     """A norm before the head."""
     qk_norm: bool = False
     """A norm on each head's queries and keys."""
+    qk_gain: Annotated[Positive, Field(le=100)] = 1.0
+    """Where the gains of those two norms start. Above 1, attention is sharper from the start."""
     token_shift: bool = False
     """Each sublayer also reads a learned share of the previous position's input."""
     layer_pattern: Annotated[str, Field(pattern="^[ac]{1,1024}$")] = "a"
@@ -221,12 +223,16 @@ class TrainerConfig(Section):
 
     max_iters: Count = 2000
     """The number of optimiser steps."""
+    minutes: Annotated[Positive, Field(le=10**6)] | None = None
+    """In place of `max_iters`: the run measures its speed, and takes the steps that fit."""
     batch_size: Annotated[Count, Field(le=2**20)] = 16
     """B, the examples of one step, over all devices."""
     micro_batch_size: Count | None = None
     """Run the batch in parts of this size, to fit memory. The maths stays the same."""
     grad_norm_clip: NonNegative | None = 1.0
     """The largest gradient norm. Null or 0: no clipping."""
+    token_noise: BelowOne = 0.0
+    """The share of input tokens that are replaced by random ones. It holds off overfitting."""
     eval_interval: Count = 250
     """Steps between evaluations. The first and the last step are always evaluated."""
     eval_tokens: Count = 32768
@@ -253,6 +259,11 @@ class TrainerConfig(Section):
     """Run the model through `torch.compile`."""
     activation_checkpointing: bool = False
     """Recompute each block in the backward pass, to save memory."""
+
+    @property
+    def is_length_open(self) -> bool:
+        """A run's own config has both keys, and there `max_iters` is what was measured."""
+        return self.minutes is not None and "max_iters" not in self.model_fields_set
 
 
 class SampleConfig(Section):

@@ -2,7 +2,7 @@
 
 import hashlib
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -102,21 +102,32 @@ def collate(dataset: Any, indices: Ids, seed: int) -> Batch:
 class Batches:
     """The batch of each step. It depends only on the seed and on how many examples came before."""
 
-    def __init__(self, dataset: Any, batch_size: int, seed: int) -> None:
+    def __init__(self, dataset: Any, batch_size: int, seed: int, noise: float = 0.0) -> None:
         if not len(dataset):
             raise UserError("The training dataset is empty.")
-        self.dataset, self.batch_size, self.seed = dataset, batch_size, seed
+        self.dataset, self.batch_size, self.seed, self.noise = dataset, batch_size, seed, noise
         self._offset = 0  # not 0 if earlier steps had another batch size
 
     def __getitem__(self, step: int) -> Batch:
         indices = batch_indices(len(self.dataset), self.batch_size, self.seed, step, self._offset)
-        return collate(self.dataset, indices, derive_seed(self.seed, step))
+        seed = derive_seed(self.seed, step)
+        batch = collate(self.dataset, indices, seed)
+        return _with_noise(batch, self.noise, seed) if self.noise else batch
 
     def examples_before(self, step: int) -> int:
         return self._offset + step * self.batch_size
 
     def resume(self, step: int, examples_seen: int) -> None:
         self._offset = examples_seen - step * self.batch_size
+
+
+def _with_noise(batch: Batch, share: float, seed: int) -> Batch:
+    """Some input tokens become others of the batch. The targets stay as they are."""
+    generator = torch.Generator().manual_seed(seed)
+    x = batch.x
+    is_replaced = torch.rand(x.shape, generator=generator) < share
+    others = x.flatten()[torch.randint(x.numel(), x.shape, generator=generator)]
+    return replace(batch, x=torch.where(is_replaced, others, x))
 
 
 def spread(dataset: Any, count: int) -> Ids:

@@ -17,7 +17,14 @@ from mingpt.storage.checkpoint import Checkpoint
 from mingpt.support.terminal import note
 
 CODE_FIELDS = ("class_", "block_class", "attention_class")
-IGNORED_BY_TRAINED_WEIGHTS = {"size", "init_from", "init_std", "output_init"}
+IGNORED_BY_TRAINED_WEIGHTS = {
+    "size",
+    "init_from",
+    "init_std",
+    "embedding_std",
+    "qk_gain",
+    "output_init",
+}
 FIELD_KEYS = ("text_field", "prompt_field", "response_field", "messages_field")
 
 

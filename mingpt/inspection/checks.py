@@ -250,7 +250,7 @@ class Preflight:
 
     def _overfitting(self) -> Check:
         """One example, since two that start alike and then differ could never both be learned."""
-        config = self.config.with_values("trainer", batch_size=1).with_values(
+        config = self.config.with_values("trainer", batch_size=1, token_noise=0.0).with_values(
             "optimizer", schedule="constant", warmup_iters=10, weight_decay=0.0
         )
         x, y = self.x[0], self.y[0]

@@ -73,7 +73,7 @@ def trace_model(
     if text is not None or dataset is None:
         ids = _example_ids(lm, text)
         dataset = [(ids[:-1], ids[1:])]
-        config = config.with_values("trainer", batch_size=1)
+        config = config.with_values("trainer", batch_size=1, token_noise=0.0)
     trainer = Trainer(lm.model, dataset, config)
     with trainer.engine.session():
         return _trace_step(trainer, lm.tokenizer, with_values)
