@@ -2,7 +2,6 @@ import math
 
 import pytest
 import torch
-import transformers
 from conftest import ARCHS, random_gpt
 from torch.nn import functional as F
 from torch.testing import assert_close
@@ -113,45 +112,3 @@ def test_a_default_model_consists_of_pytorchs_own_layers():
     assert [type(m).__name__ for m in leaves if type(m) not in vars(torch.nn).values()] == [
         "TokenLoss"
     ]
-
-
-@pytest.mark.parametrize("pattern, kv_heads", [("ca", 4), ("cca", 2)])
-def test_a_hybrid_is_lfm2(pattern, kv_heads):
-    ours = random_gpt("hybrid", n_layer=3, layer_pattern=pattern, n_kv_head=kv_heads)
-    config = transformers.Lfm2Config(
-        vocab_size=20,
-        hidden_size=32,
-        intermediate_size=64,
-        block_auto_adjust_ff_dim=False,
-        num_hidden_layers=3,
-        num_attention_heads=4,
-        num_key_value_heads=kv_heads,
-        full_attn_idxs=[block for block in range(3) if ours.config.has_attention(block)],
-        rope_parameters={"rope_type": "default", "rope_theta": 10000.0},
-        tie_word_embeddings=False,
-    )
-    weights = {"embed_tokens": ours.wte.weight, "embedding_norm": ours.ln_f.weight}
-    for number, block in enumerate(ours.h):
-        gate, value = block.mlp.c_fc.weight.chunk(2)
-        parts = {"operator_norm": block.ln_1.weight, "ffn_norm": block.ln_2.weight}
-        parts |= {"feed_forward.w1": gate, "feed_forward.w3": value}
-        parts["feed_forward.w2"] = block.mlp.c_proj.weight
-        if attention := getattr(block, "attn", None):
-            q, k, v = attention.c_attn.weight.split(ours.config.qkv_widths)
-            named = {"q_proj": q, "k_proj": k, "v_proj": v, "out_proj": attention.c_proj.weight}
-            named |= {
-                "q_layernorm": attention.q_norm.weight,
-                "k_layernorm": attention.k_norm.weight,
-            }
-            parts |= {f"self_attn.{name}": weight for name, weight in named.items()}
-        else:
-            parts["conv.conv"] = block.conv.taps.view(3, 1, 32).permute(2, 1, 0)
-            parts |= {
-                "conv.in_proj": block.conv.c_in.weight,
-                "conv.out_proj": block.conv.c_proj.weight,
-            }
-        weights |= {f"layers.{number}.{name}": weight for name, weight in parts.items()}
-    theirs = transformers.Lfm2ForCausalLM(config).eval()
-    state = {f"model.{name}.weight": weight for name, weight in weights.items()}
-    theirs.load_state_dict(state | {"lm_head.weight": ours.lm_head.weight})
-    assert_close(ours(IDS)[0], theirs(IDS).logits, atol=1e-5, rtol=0)

@@ -122,7 +122,7 @@ def evaluate(
 
 
 def export(
-    model: Annotated[str, Argument(help="Any model of arch gpt2 or llama.")],
+    model: Annotated[str, Argument(help="Any model of arch gpt2, llama or hybrid.")],
     folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
     as_json: Json = False,
 ) -> None:

@@ -11,7 +11,7 @@ from torch import Tensor
 from mingpt.config import Config, DataConfig, ModelConfig
 from mingpt.data.tokenizers import BOUNDARY, BPETokenizer, CharTokenizer
 from mingpt.errors import UserError
-from mingpt.hub import ACTIVATIONS, is_stored_transposed, llama
+from mingpt.hub import ACTIVATIONS, is_stored_transposed, lfm2, llama
 from mingpt.hub.own_settings import OWN_SETTINGS, own_settings
 from mingpt.hub.staging import whole_folder
 from mingpt.storage.checkpoint import Checkpoint
@@ -37,7 +37,8 @@ def _contents(checkpoint: Checkpoint) -> tuple[dict[str, Any], Weights]:
     _require_expressible(model)
     weights = _with_absent_parts(model, checkpoint.weights)
     if model.position == "rope":
-        settings, weights = llama.settings_of(model), llama.their_weights(model, weights)
+        family = lfm2 if model.qk_norm else llama
+        settings, weights = family.settings_of(model), family.their_weights(model, weights)
     else:
         settings, weights = _as_gpt2(model, weights)
     boundary = checkpoint.tokenizer.boundary
@@ -76,8 +77,14 @@ def _require_expressible(model: ModelConfig) -> None:
         "final_norm": (True,),
         "qk_norm": (False,),
         "token_shift": (False,),
+        "layer_pattern": ("a" * len(model.layer_pattern),),
     }
-    if model.position == "rope":
+    if model.position == "rope" and model.qk_norm:
+        family = "LFM2"
+        del allowed["qk_norm"], allowed["layer_pattern"]
+        allowed |= {"norm": ("rmsnorm",), "norm_gain": (True,), "activation": ("swiglu",)}
+        allowed |= {"bias": (False,), "window": (None,)}
+    elif model.position == "rope":
         family = "Llama"
         allowed |= {"norm": ("rmsnorm",), "activation": ("swiglu",)}
         allowed |= {"window": (None,)} if model.bias else {}  # Mistral has a window, but no biases
@@ -91,7 +98,7 @@ def _require_expressible(model: ModelConfig) -> None:
         fields = ", ".join(f"model.{name}={getattr(v, 'path', v)}" for name, v in values.items())
         raise UserError(
             f"This {model.arch} model cannot be exported: the nearest class in transformers, "
-            f"{family}, has no {fields}. Plain models of arch gpt2 and llama can be."
+            f"{family}, has no {fields}. Plain models of arch gpt2, llama and hybrid can be."
         )
 
 

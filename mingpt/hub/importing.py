@@ -14,12 +14,13 @@ from mingpt.data.download import model_file
 from mingpt.data.tokenizers import BOUNDARY, BPETokenizer, CharTokenizer, Tokenizer
 from mingpt.errors import UserError
 from mingpt.hardware import memory
-from mingpt.hub import ACTIVATIONS, is_stored_transposed, llama
+from mingpt.hub import ACTIVATIONS, is_stored_transposed, lfm2, llama
 from mingpt.hub.own_settings import OWN_SETTINGS, read_own_settings
 from mingpt.storage.checkpoint import Checkpoint
 from mingpt.support.terminal import note
 
 GPT2_VOCAB_SIZE = 50257
+OWN_EXPORTS = {"llama": llama, "mistral": llama, "lfm2": lfm2}
 # The settings that change the maths, each with the one value that our GPT computes.
 REQUIRED_SETTINGS: dict[str, Any] = {
     "model_type": "gpt2",
@@ -56,8 +57,9 @@ def import_gpt2(name: str) -> Checkpoint:
 
 
 def _model_config(name: str, settings: dict[str, Any]) -> ModelConfig:
-    if OWN_SETTINGS in settings and settings.get("model_type") in ("llama", "mistral"):
-        return llama.model_config(settings).model_copy(update={"init_from": name})
+    family = OWN_EXPORTS.get(settings.get("model_type", ""))
+    if family and OWN_SETTINGS in settings:
+        return family.model_config(settings).model_copy(update={"init_from": name})
     activation = settings.get("activation_function", "gelu_new")
     refused = [key for key, value in REQUIRED_SETTINGS.items() if settings.get(key, value) != value]
     refused += [] if activation in ACTIVATIONS else ["activation_function"]
@@ -142,4 +144,6 @@ def _weights(name: str, model: ModelConfig, vocab_size: int) -> dict[str, Tensor
             if key in ("wte.weight", "lm_head.weight"):
                 tensor = tensor[:vocab_size]  # further rows are padding, which no text has
             weights[key] = tensor.T if is_stored_transposed(key) else tensor
-    return llama.our_weights(model, weights) if model.position == "rope" else weights
+    if model.position == "rope":
+        return (lfm2 if model.qk_norm else llama).our_weights(model, weights)
+    return weights

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import torch
 from torch import Tensor
 
 from mingpt.config import ModelConfig
+from mingpt.hub.renaming import Parts, split_into_theirs, stack_into_ours
 
 
 def settings_of(model: ModelConfig) -> dict[str, Any]:
@@ -51,26 +51,14 @@ def model_config(settings: dict[str, Any]) -> ModelConfig:
 
 
 def their_weights(model: ModelConfig, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    parts = _parts(model)
-    renamed: dict[str, Tensor] = {}
-    for name, tensor in weights.items():
-        layer, _, kind = name.rpartition(".")
-        pieces = tensor.split(list(parts[layer].values()))
-        renamed |= {f"{n}.{kind}": piece for n, piece in zip(parts[layer], pieces, strict=True)}
-    return renamed
+    return split_into_theirs(_parts(model), weights)
 
 
 def our_weights(model: ModelConfig, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    return {
-        f"{layer}.{kind}": torch.cat([weights[f"{name}.{kind}"] for name in names])
-        for layer, names in _parts(model).items()
-        for kind in ("weight", "bias")
-        if all(f"{name}.{kind}" in weights for name in names)
-    }
+    return stack_into_ours(_parts(model), weights)
 
 
-def _parts(model: ModelConfig) -> dict[str, dict[str, int]]:
-    """Each of our layers, and how many of its rows make each of theirs."""
+def _parts(model: ModelConfig) -> Parts:
     kv_width = model.kv_heads * model.head_size
     parts = {
         "wte": {"model.embed_tokens": model.vocab_size},

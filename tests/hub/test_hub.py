@@ -111,6 +111,9 @@ def test_no_network_gets_a_clear_message(project):
         "model.arch=gpt2",
         "model.bias=false model.tie_head=false model.activation=gelu data.tokenizer=bpe",
         "model.norm_gain=false model.activation=relu2 model.mlp_ratio=1.5",
+        "model.arch=hybrid",
+        "model.arch=hybrid model.n_layer=3 model.layer_pattern=cca model.n_kv_head=2",
+        "model.arch=hybrid model.tie_head=true model.mlp_ratio=1.5 data.tokenizer=bpe",
         "model.arch=llama",
         "model.arch=llama model.n_kv_head=2 model.rope_base=50 data.tokenizer=bpe",
         "model.arch=llama model.bias=true model.tie_head=true model.norm_gain=false",
@@ -150,7 +153,8 @@ def test_exports_frame_lists_and_pairs_as_training_did(command):
 
 def test_what_transformers_cannot_express_is_refused(command):
     for overrides, fields in {
-        "model.arch=modern": ["qk_norm", "token_shift", "activation"],
+        "model.arch=modern": ["embedding_norm", "token_shift", "activation"],
+        "model.arch=llama model.layer_pattern=ca": ["layer_pattern"],
         "model.arch=microgpt": ["embedding_norm", "final_norm", "norm"],
         "model.position=none": ["position"],
         "model.window=4 model.n_kv_head=2": ["window", "n_kv_head"],
