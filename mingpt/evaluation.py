@@ -15,6 +15,7 @@ from mingpt.data.batches import Batch, collate
 from mingpt.data.held_out import dataset_to_score
 from mingpt.data.tokenizers import Ids, Tokenizer
 from mingpt.hardware.memory import explaining_out_of_memory
+from mingpt.hardware.neighbours import yielding_to_busy_neighbours
 from mingpt.hardware.ranks import Ranks
 from mingpt.hardware.runtime import Runtime, evaluating
 from mingpt.inference.language_model import LanguageModel
@@ -120,5 +121,6 @@ def evaluate(
         progress_bar("Scoring", len(dataset)) as advance,
         explaining_out_of_memory("Try --device cpu."),
         lm.evaluating(),
+        yielding_to_busy_neighbours(),
     ):
         return score(model, dataset, runtime, tokenizer=lm.tokenizer, on_progress=advance)

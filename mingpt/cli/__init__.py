@@ -10,6 +10,7 @@ import typer
 
 from mingpt.cli import data_commands, debug_commands, model_commands, run_commands
 from mingpt.errors import MingptError
+from mingpt.hardware.quota import fit_threads_to_quota
 from mingpt.support.terminal import note, printable
 
 app = typer.Typer(
@@ -59,6 +60,7 @@ def main() -> None:
         if isinstance(stream, io.TextIOWrapper):
             encoding = stream.encoding if stream.isatty() else "utf-8"
             stream.reconfigure(encoding=encoding, errors="backslashreplace")
+    fit_threads_to_quota()
     # Importing torch makes a million objects, none of them garbage. Seldom looking saves 0.3 s.
     gc.set_threshold(100_000)
     try:

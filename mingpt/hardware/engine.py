@@ -14,6 +14,7 @@ from mingpt.errors import UserError
 from mingpt.hardware import devices, processor
 from mingpt.hardware.kernels import choose_kernels
 from mingpt.hardware.memory import TRAINING_ADVICE, explaining_out_of_memory
+from mingpt.hardware.neighbours import yielding_to_busy_neighbours
 from mingpt.hardware.ranks import Ranks
 from mingpt.hardware.recomputation import recompute_blocks
 from mingpt.hardware.runtime import Runtime, evaluating
@@ -61,6 +62,7 @@ class Engine:
             with (
                 generators_preserved(self.runtime.device),
                 explaining_out_of_memory(TRAINING_ADVICE),
+                yielding_to_busy_neighbours(),
             ):
                 yield
         finally:

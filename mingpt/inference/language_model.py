@@ -19,6 +19,7 @@ from mingpt.data.tokenizers import Tokenizer
 from mingpt.errors import UserError
 from mingpt.hardware.kernels.inference import InferenceKernels
 from mingpt.hardware.memory import explaining_out_of_memory
+from mingpt.hardware.neighbours import yielding_to_busy_neighbours
 from mingpt.hardware.runtime import evaluating
 from mingpt.inference.batching import Row, generate_batch
 from mingpt.inference.detokenizer import Detokenizer, Sample
@@ -139,7 +140,7 @@ class LanguageModel:
         longest = max((len(row.ids) for row in rows), default=1) + options.max_new_tokens
         numbers_per_row = (2 * shape.n_layer + 8) * shape.n_embd * min(longest, shape.block_size)
         size = max(1, min(MAX_BATCH_ROWS, MAX_BATCH_NUMBERS // numbers_per_row))
-        with explaining_out_of_memory("Try fewer samples."):
+        with explaining_out_of_memory("Try fewer samples."), yielding_to_busy_neighbours():
             model = self.fast_model(for_decoding=True)
             for first in range(0, len(rows), size):
                 batch = slice(first, first + size)
