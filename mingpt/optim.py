@@ -8,6 +8,7 @@ import torch
 from torch import nn
 
 from mingpt.config import Config, OptimizerConfig, usercode
+from mingpt.errors import UserError
 from mingpt.loop.update_rules import Lion, Muon
 
 ROLES = ("matrix", "embedding", "head", "vector")  # a vector is a bias, or the gain of a norm
@@ -76,6 +77,8 @@ def make_optimizer(
 
 def make_schedule(config: Config) -> Callable[[int], float]:
     """From a step to its share of the peak rate."""
+    if config.trainer.is_length_open:
+        raise UserError("A bare Trainer needs trainer.max_iters. `mingpt.train` takes minutes.")
     schedule, max_iters = config.optimizer.schedule, config.trainer.max_iters
     if not config.optimizer.has_own_schedule:
         return lambda step: learning_rate_factor(step, max_iters, config.optimizer)

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from mingpt.config import TrainerConfig
 from mingpt.data.batches import fixed_subset
 from mingpt.data.tokenizers import Ids
 from mingpt.errors import Diverged, Interrupted, UserError
@@ -14,13 +15,23 @@ from mingpt.support.terminal import note, progress_bar
 from mingpt.trainer import Callback, Trainer
 
 GRACE_SECONDS = 1  # after a signal, an evaluation that is this quick still finishes
-# The whole split is scored if that is at most this many examples for each one that was trained on,
-MAX_SCORED_PER_TRAINED = 1.5
-CHEAP_PRODUCTS = 2e10  # or if it takes only this many multiplications, which is about a second.
+# The whole split is scored if it has at most this many examples for each one that was trained on.
+MAX_SCORED_PER_TRAINED, MAX_SCORED_ON_A_BUDGET = 1.5, 0.1
+CHEAP_PRODUCTS = 2e10  # so is one that takes only this many multiplications, about a second
 
 
 class EvaluationPaused(Interrupted):
     """A signal has cut an evaluation short. A resumed run begins with that evaluation."""
+
+
+def scores_whole_split(
+    settings: TrainerConfig, parameters: int, examples: int, subset: int, trained: int
+) -> bool:
+    """Whether a run ends with `val_loss_full`. The last three arguments count examples."""
+    tokens = settings.eval_tokens * examples / subset
+    is_cheap = tokens * max(parameters, 1e5) <= CHEAP_PRODUCTS
+    share = MAX_SCORED_PER_TRAINED if settings.minutes is None else MAX_SCORED_ON_A_BUDGET
+    return subset < examples and (is_cheap or examples <= share * trained)
 
 
 class Validation(Callback):
@@ -43,12 +54,13 @@ class Validation(Callback):
 
     def on_train_end(self, trainer: Trainer) -> None:
         examples = len(trainer.val_dataset)
+        size, trained = (
+            count_parameters(trainer.model),
+            trainer.batches.examples_before(trainer.step),
+        )
         if len(self.subset) == examples:
             return
-        tokens = trainer.settings.eval_tokens * examples / len(self.subset)
-        is_cheap = tokens * max(count_parameters(trainer.model), 1e5) <= CHEAP_PRODUCTS
-        trained = trainer.batches.examples_before(trainer.step)
-        if not is_cheap and examples > MAX_SCORED_PER_TRAINED * trained:
+        if not scores_whole_split(trainer.settings, size, examples, len(self.subset), trained):
             note("The whole validation split is large for so short a run. `mingpt eval` scores it.")
             return
         note("The run is saved. Scoring the whole validation split.")

@@ -2,6 +2,7 @@
 
 import json
 import os
+import time
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -26,12 +27,13 @@ def train(
     as_json: Json = False,
 ) -> None:
     """Train a config in a new run folder."""
+    started = time.monotonic()
     name, overrides = split_words(given)
     load_config(name or DEFAULT_CONFIG, overrides)  # report mistakes before importing torch
 
     from mingpt.experiment import training
 
-    _report_run(training.train(name or DEFAULT_CONFIG, overrides), as_json)
+    _report_run(training.train(name or DEFAULT_CONFIG, overrides, started=started), as_json)
 
 
 def resume(

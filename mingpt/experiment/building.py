@@ -1,5 +1,6 @@
 """A config becomes a model and its data. Nothing is trained here, and no run folder is made."""
 
+import time
 from dataclasses import dataclass, replace
 
 import torch
@@ -10,6 +11,7 @@ from mingpt.data.tokenizers import Tokenizer
 from mingpt.data.training_data import Data, load_data
 from mingpt.errors import UserError
 from mingpt.experiment.base_model import adopt_base_model
+from mingpt.experiment.time_budget import with_measured_length
 from mingpt.hardware import devices, memory
 from mingpt.hardware.ranks import Ranks, count_ranks
 from mingpt.inference.language_model import LanguageModel
@@ -40,11 +42,19 @@ class Experiment:
         return [usercode.construct(c, must_be=Callback, config=config) for c in config.callbacks]
 
 
-def assemble(config: Config) -> Experiment:
-    """The start of a new run."""
-    experiment = build(config)
+def assemble(config: Config, started: float | None = None) -> Experiment:
+    """The start of a new run. `trainer.minutes` count from `started`, on time.monotonic()."""
+    started = started or time.monotonic()
+    return settle(build(config), started)
+
+
+def settle(experiment: Experiment, started: float) -> Experiment:
+    """Decide what only a new run can: its length, and a warm-up that fits it."""
     require_scaled_roles(experiment)
-    return replace(experiment, config=with_fitting_warmup(experiment.config))
+    config = experiment.config
+    if config.trainer.is_length_open:
+        config = with_measured_length(config, experiment.model, experiment.data, started)
+    return replace(experiment, config=with_fitting_warmup(config))
 
 
 @generators_preserved()

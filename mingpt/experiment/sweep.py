@@ -3,6 +3,7 @@
 import itertools
 import math
 import re
+import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -37,14 +38,14 @@ def sweep(config: str | Path, axes: Sequence[str]) -> list[Run]:
     points = grid(config, axes)
 
     from mingpt.experiment import training
-    from mingpt.experiment.building import assemble
+    from mingpt.experiment.building import build, settle
     from mingpt.storage.checkpoint import checksum, weights_of
     from mingpt.storage.code_copies import as_stored
 
     finished = []
     for number, (label, point) in enumerate(points, 1):
         note(f"Point {number} of {len(points)}: {label}")
-        parts = assemble(point)
+        started, parts = time.monotonic(), build(point)
         # All that decides the result: the keys, the user's code, the data and the first weights.
         weights = point.model.init_from and checksum({}, weights_of(parts.model))
         tag = digest("sweep", as_stored(parts.config).flat(), parts.data.fingerprint, weights)
@@ -52,7 +53,7 @@ def sweep(config: str | Path, axes: Sequence[str]) -> list[Run]:
         status = run and run.notes().get("status")
         try:
             if run is None or run.changes() or (status in ENDED and not run.best_weights()):
-                training.start(parts, find_config(config), tag)
+                training.start(settle(parts, started), find_config(config), tag)
             elif status == "unfinished":
                 training.resume(run)
             else:

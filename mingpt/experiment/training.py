@@ -25,6 +25,8 @@ from mingpt.support.terminal import is_first_rank, note
 def train(
     config: str | os.PathLike[str] | Mapping[str, Any] | Config = DEFAULT_CONFIG,
     overrides: Sequence[str] = (),
+    *,
+    started: float | None = None,  # when `trainer.minutes` began to count, if before this call
 ) -> Run:
     """What `mingpt train` does. Overrides are strings such as 'trainer.max_iters=100'."""
     if isinstance(config, Config) and overrides:
@@ -40,7 +42,7 @@ def train(
             return resume(begun)
     elif loaded.out_dir and is_first_rank():
         catalogue.require_unused(catalogue.home_of(loaded))
-    return start(assemble(loaded), file, tag)
+    return start(assemble(loaded, started), file, tag)
 
 
 def find_tagged(config: Config, tag: str) -> Run | None:
@@ -70,6 +72,10 @@ def resume(run: str | os.PathLike[str] | None = None, overrides: Sequence[str] =
     """What `mingpt resume` does: carry on from `last`, or from step 0 if there is none yet."""
     found = catalogue.find_run(run)
     config = load_config(found.config_file, overrides)
+    if config.trainer.is_length_open:
+        raise UserError(
+            "This run has fixed its length already. To change it, set trainer.max_iters."
+        )
     if config.out_dir:
         raise UserError("A run resumes in its own folder. To branch off, copy that folder first.")
     ranks = Ranks(choose_device(config.trainer.device))
