@@ -44,16 +44,18 @@ def new(
         list[str] | None,
         Argument(metavar="KEY=VALUE", help="Keys to fix, such as data.encoding=cp949."),
     ] = None,
-    arch: Annotated[str | None, Option(help="modern (default), gpt2, llama or microgpt.")] = None,
+    minutes: Annotated[float | None, Option(help="How long to train. Default: 3.")] = None,
+    arch: Annotated[str | None, Option(help="hybrid (default), gpt2, llama or modern.")] = None,
     as_json: Json = False,
 ) -> None:
-    """Write projects/NAME/config.yaml, fitted to your data."""
+    """Write projects/NAME/config.yaml, fitted to your data, your time and this machine."""
     from mingpt.experiment.new import new_project
 
     # A shell turns `--data *.txt` into one option and further words.
     more_data = [word for word in given or [] if os.path.exists(word)]
     overrides = [word for word in given or [] if word not in more_data]
     overrides += [f"model.arch={arch}"] if arch else []
+    overrides += [] if minutes is None else [f"trainer.minutes={minutes}"]
     project = new_project(name, [*data, *more_data], overrides)
 
     path, plan = project.config_file, project.plan
