@@ -3,6 +3,8 @@
 import argparse
 import platform
 import random
+import subprocess
+import sys
 import tempfile
 from functools import cached_property
 from pathlib import Path
@@ -13,18 +15,17 @@ import torch
 
 from mingpt.data.download import DATASETS, fetch
 from mingpt.hardware import processor
-from scripts.bench.harness import GPT2, Harness
+from scripts.bench.dial import Dial
+from scripts.bench.harness import GPT2, Harness, show
 
 NANOGPT_CPU_RECIPE = """config/train_shakespeare_char.py --device=cpu --compile=False
 --eval_iters=20 --block_size=64 --batch_size=12 --n_layer=4 --n_head=4 --n_embd=128
 --max_iters=2000 --lr_decay_iters=2000 --dropout=0.0"""
 MAKEMORE_STEPS = 4001  # it saves at multiples of 500
+NANOCHAT_TRIES = [(1, 0.5), (2, 0.5), (2, 0.15), (3, 0.5)]  # its depth, and a factor on its rates
 GPT_MINI = {"n_layer": 6, "n_head": 6, "n_embd": 192, "block_size": 128, "vocab_size": 65}
-ROWS = ("fast", "char", "modern", "best", "names", "steps", "decoding", "prepare", "start")
-
-
-def show(work: str, figure: str, ratio: str = "") -> None:
-    print(f"| {work} | {figure} | {ratio} |", flush=True)
+ROWS = ("fast", "char", "best", "names", "busy", "steps", "decoding", "prepare", "start")
+DIAL_ROWS = ("dial", "nanochat")  # these need texts of your own
 
 
 class Bench:
@@ -39,10 +40,13 @@ class Bench:
         return self.harness.scratch / name
 
     def _loss(self, who: str, model: object, corpus: Path, held_out: Path) -> float:
-        files = {"path": model, "corpus": corpus, "held_out": held_out}
-        return self.harness.measure("score", who, **files, is_list=held_out != self.held_out)[
-            "loss"
-        ]
+        """Bits per byte for a text, and nats per character for a list, as each is published."""
+        files, is_list = (
+            {"path": model, "corpus": corpus, "held_out": held_out},
+            held_out != self.held_out,
+        )
+        result = self.harness.measure("score", who, **files, is_list=is_list)
+        return result["loss" if is_list else "bits_per_byte"]
 
     @cached_property
     def n(self) -> float:
@@ -57,6 +61,7 @@ class Bench:
         n, times, losses = self.n, [], []
         data = [] if held_out else [f"data.source={self.corpus}"]
         for seed in range(1, self.seeds + 1):
+            self.harness.clear_cache()
             seconds, result = self.harness.mingpt("train", name, *data, *overrides, f"seed={seed}")
             times.append(seconds)
             losses.append(self._loss("ours", result["run"], self.corpus, held_out or self.held_out))
@@ -74,9 +79,6 @@ class Bench:
     def char(self) -> None:
         self._train("shakespeare_char")
 
-    def modern(self) -> None:
-        self._train("shakespeare_char", "model.arch=modern", "optimizer.name=muon")
-
     def best(self) -> None:
         self._train("shakespeare_best")
 
@@ -92,6 +94,19 @@ class Bench:
         seconds = self.harness.python("makemore", *words)[0]
         figure = f"{self._loss('makemore', 'out/model.pt', path, val):.4f} in {seconds:.1f} s"
         show("makemore, 4,000 steps", figure, f"{seconds / self.n:.2f} N")
+
+    def busy(self) -> None:
+        """Training beside one process that never rests, against a quiet machine."""
+        words = ["train", "shakespeare_char", f"data.source={self.corpus}", "trainer.max_iters=400"]
+        for who in ("release", "ours") if self.harness.checkouts["release"] else ("ours",):
+            quiet = median(self.harness.mingpt(*words, who=who)[0] for _ in range(self.seeds))
+            with subprocess.Popen([sys.executable, "-c", "while True: pass"]) as neighbour:
+                try:
+                    busy = self.harness.mingpt(*words, who=who)[0]
+                finally:
+                    neighbour.kill()
+            figure = f"{quiet:.1f} s quiet, {busy:.1f} s busy"
+            show(f"400 steps of `shakespeare_char`: {who}", figure, f"{busy / quiet:.2f}x")
 
     def steps(self) -> None:
         float32, lora = "trainer.precision=float32", ["model.init_from=gpt2", "model.lora.rank=8"]
@@ -130,11 +145,10 @@ class Bench:
             theirs = measure("decode", "transformers", rows=rows)["tokens_per_second"]
             show(f"GPT-2 decoding, batch {rows}: transformers", f"{theirs:.0f} tokens/s", "1x")
             for precision in ("float32", "float16", "int8"):
-                ours = measure("decode", "ours", rows=rows, precision=precision)[
-                    "tokens_per_second"
-                ]
+                result = measure("decode", "ours", rows=rows, precision=precision)
+                ours, memory = result["tokens_per_second"], result["memory"] / 1e9
                 work = f"GPT-2 decoding, batch {rows}: ours, {precision}"
-                show(work, f"{ours:.0f} tokens/s", f"{ours / theirs:.2f}x")
+                show(work, f"{ours:.0f} tokens/s, {memory:.2f} GB", f"{ours / theirs:.2f}x")
         passage = self._write("passage.txt", self.held_out.read_text("utf-8")[:20_000])
         for precision in ("float32", "float16", "int8"):
             words = [
@@ -189,9 +203,13 @@ class Bench:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     peers = {"nanogpt": "nanoGPT", "mingpt": "minGPT", "makemore": "makemore"}
+    peers |= {"nanochat": "nanochat", "release": "mingpt 0.1.0"}
     for option, name in peers.items():
         parser.add_argument(f"--{option}", type=Path, help=f"a checkout of {name}")
-    parser.add_argument("--only", nargs="+", choices=ROWS, default=ROWS)
+    parser.add_argument("--only", nargs="+", choices=ROWS + DIAL_ROWS, default=ROWS)
+    parser.add_argument("--level", action="store_true", help="train in float32, on AVX2")
+    parser.add_argument("--texts", nargs="+", type=Path, default=[], help="for dial and nanochat")
+    parser.add_argument("--minutes", type=float, default=0.5, help="M, for dial and nanochat")
     parser.add_argument("--corpus", type=Path, help="another text than Tiny Shakespeare")
     parser.add_argument("--seeds", type=int, default=3)
     options = parser.parse_args()
@@ -199,10 +217,19 @@ def main() -> None:
     print(f"{name}, {torch.get_num_threads()} threads, torch {torch.__version__}\n")
     print("| work | figure | against the peer |\n| --- | --- | --- |", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
-        harness = Harness(Path(scratch), {option: getattr(options, option) for option in peers})
+        checkouts = {option: getattr(options, option) for option in peers}
+        harness = Harness(Path(scratch), checkouts, options.level)
         bench = Bench(harness, options.corpus, options.seeds)
-        for row in options.only:
+        for row in (row for row in options.only if row in ROWS):
             getattr(bench, row)()
+        for text in options.texts:
+            dial = Dial(harness, text, options.minutes, options.seeds)
+            dial.ours()
+            if "dial" in options.only:
+                dial.release(multiple=2)
+            if "nanochat" in options.only:
+                for depth, rate_scale in NANOCHAT_TRIES:
+                    dial.nanochat(1.5, depth, rate_scale)
 
 
 main()

@@ -17,10 +17,19 @@ WORKER = Path(__file__).absolute().with_name("worker.py")
 GPT2 = {"n_layer": 12, "n_head": 12, "n_embd": 768, "block_size": 1024, "vocab_size": 50257}
 
 
+def show(work: str, figure: str, ratio: str = "") -> None:
+    print(f"| {work} | {figure} | {ratio} |", flush=True)
+
+
 @dataclass
 class Harness:
     scratch: Path
     checkouts: dict[str, Path | None]
+    is_level: bool = False  # without what only some processors have: bfloat16 and AVX-512
+
+    def clear_cache(self) -> None:
+        """A timed run learns its tokenizer and tokenises its text itself."""
+        shutil.rmtree(self.scratch / "cache", ignore_errors=True)
 
     def folder_of(self, who: str) -> Path:
         """A copy of a peer's checkout, which is free to write in."""
@@ -39,6 +48,8 @@ class Harness:
         environment = os.environ | {"MINGPT_CACHE_DIR": str(self.scratch / "cache")}
         if data := os.environ.get("MINGPT_DATA_DIR"):
             environment["MINGPT_DATA_DIR"] = os.path.abspath(data)
+        if self.is_level:
+            environment["ONEDNN_MAX_CPU_ISA"] = "AVX2"
         return {"cwd": self.folder_of(who), "env": environment, "text": True}
 
     def watch(
@@ -64,8 +75,10 @@ class Harness:
             raise SystemExit(f"{' '.join(command)} failed:\n{done.stderr[-3000:]}")
         return time.perf_counter() - started, done.stdout
 
-    def mingpt(self, *words: object) -> tuple[float, Any]:
-        seconds, output = self.python("ours", "-m", "mingpt", *words, "--json")
+    def mingpt(self, *words: object, who: str = "ours") -> tuple[float, Any]:
+        """`python -m` finds the package in the working folder, so `who` can be a checkout."""
+        level = ["trainer.precision=float32"] * (self.is_level and words[0] in ("train", "new"))
+        seconds, output = self.python(who, "-m", "mingpt", *words, *level, "--json")
         return seconds, json.loads(output)
 
     def measure(self, job: str, who: str, **arguments: Any) -> dict[str, float]:

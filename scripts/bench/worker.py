@@ -5,6 +5,7 @@ either is imported until the job says whose turn it is.
 """
 
 import json
+import math
 import os
 import statistics
 import sys
@@ -16,6 +17,7 @@ from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
 
+import psutil
 import torch
 from torch import Tensor
 
@@ -51,8 +53,9 @@ def trained_model(who: str, path: str, corpus: str) -> tuple[Logits, Encode, int
     """Its logits, its encoder, its context and its boundary token."""
     if who == "ours":
         lm = import_module("mingpt").load(path)
+        model = lm.fast_model()
         boundary, context = lm.tokenizer.boundary or 0, lm.config.model.block_size
-        return lambda x: lm.model(x)[0], lm.tokenizer.encode, context, boundary
+        return lambda x: model(x)[0], lm.tokenizer.encode, context, boundary
     saved = torch.load(path)
     text = Path(corpus).read_text("utf-8")
     if who == "nanogpt":
@@ -84,7 +87,8 @@ def score(who: str, path: str, corpus: str, held_out: str, is_list: bool) -> dic
         for batch in torch.tensor([row for row in rows if len(row) == length]).split(32):
             chances = logits_of(batch[:, :-1].contiguous()).log_softmax(-1)
             nats -= chances.gather(-1, batch[:, 1:, None]).sum().item()
-    return {"loss": nats / sum(len(row) - 1 for row in rows)}
+    loss = nats / sum(len(row) - 1 for row in rows)
+    return {"loss": loss, "bits_per_byte": nats / math.log(2) / len(text.encode())}
 
 
 def _peer_model(who: str, shape: dict[str, Any]) -> Any:
@@ -161,7 +165,8 @@ def decode(who: str, rows: int, precision: str = "auto") -> dict[str, float]:
         def write() -> None:
             assert model.generate(**inputs, max_new_tokens=128, do_sample=False).shape[1] == 144
 
-    return {"tokens_per_second": rows * 128 / median_seconds(write, repeats=3)}
+    speed = rows * 128 / median_seconds(write, repeats=3)
+    return {"tokens_per_second": speed, "memory": psutil.Process().memory_info().rss}
 
 
 def write_far(who: str, shape: dict[str, Any]) -> dict[str, float]:
