@@ -22,7 +22,7 @@ from mingpt.errors import UserError
 from mingpt.support.files import digest
 from mingpt.support.terminal import note
 
-LAYOUT_VERSION = 2  # part of every cache key: raise it when the same input gives other files
+LAYOUT_VERSION = 3  # part of every cache key: raise it when the same input gives other files
 
 
 @dataclass(frozen=True)

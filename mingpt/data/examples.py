@@ -9,10 +9,10 @@ from mingpt.config import DataConfig
 from mingpt.config.template import Template
 from mingpt.data import chat
 from mingpt.data.columns import MissingField, PairColumns, messages_of, text_column
-from mingpt.data.readers import TABLE_READERS
+from mingpt.data.readers import TABLE_READERS, table_kind
 from mingpt.data.readers.rows import Rows
-from mingpt.data.readers.text import kind_of, pieces_in_nfc, read_pieces, read_whole_lines
-from mingpt.data.sources import SourceFile, is_table
+from mingpt.data.readers.text import pieces_in_nfc, read_pieces, read_whole_lines
+from mingpt.data.sources import SourceFile
 from mingpt.data.tokenizers import BOUNDARY, to_nfc
 from mingpt.errors import UserError
 
@@ -79,8 +79,8 @@ class Reader:
         misfits: list[UserError] = []
         for file in files:
             try:
-                if is_table(file.path):
-                    batches = self._table(file, from_rows)
+                if kind := table_kind(file.path, self.config):
+                    batches = self._table(file, kind, from_rows)
                 elif from_text:
                     batches = from_text(file.path)
                 else:
@@ -97,12 +97,12 @@ class Reader:
             raise min(misfits, key=lambda error: isinstance(error, NotATable))
 
     def _table(
-        self, file: SourceFile, convert: Callable[[Rows, Rows], list[Any]]
+        self, file: SourceFile, kind: str, convert: Callable[[Rows, Rows], list[Any]]
     ) -> Iterator[list[Any]]:
         """`convert` also gets the file's first rows, by which it chooses the columns."""
         path, first_rows, first_problem = file.path, None, ""
         count = skipped = 0
-        for rows in TABLE_READERS[kind_of(path)](path, self.config):
+        for rows in TABLE_READERS[kind](path, self.config):
             first_rows = first_rows or rows
             yield convert(rows, first_rows)
             if rows.problems and not first_problem:

@@ -12,7 +12,8 @@ from mingpt.data.examples import Reader
 from mingpt.data.guessing.guess import Guess
 from mingpt.data.guessing.lists import guess_text_files
 from mingpt.data.guessing.tables import guess_table
-from mingpt.data.sources import find_sources, is_table
+from mingpt.data.readers import table_kind
+from mingpt.data.sources import find_sources
 from mingpt.data.tokenizers import BOUNDARY
 from mingpt.errors import UserError
 
@@ -43,13 +44,24 @@ def guess_reading(config: DataConfig) -> Guess:
     sizes = {file.path: file.path.stat().st_size for file in sources.files}
     paths = [path for path in sizes if not _ABOUT_THE_DATA.fullmatch(path.name)] or list(sizes)
     paths.sort(key=sizes.__getitem__, reverse=True)
+    # As long as pairs are possible, any .txt file that is laid out as a table counts as one.
+    as_pairs, as_text = (config.model_copy(update={"format": name}) for name in ("pairs", "text"))
+    reading = as_pairs if formats & {"pairs", "chat"} else as_text
+    tables = {path: kind for path in paths if (kind := table_kind(path, reading))}
     guesses: list[tuple[Guess, int]] = []
-    if (texts := [path for path in paths if not is_table(path)]) and formats & {"text", "lines"}:
-        guesses.append((guess_text_files(texts[:3], config), sum(sizes[p] for p in texts)))
-    for path in [path for path in paths if is_table(path)][:FILES_TO_LOOK_AT]:
+    for path, kind in list(tables.items())[:FILES_TO_LOOK_AT]:
+        guess = None
         with suppress(MissingField):  # reading the data will report it, or pass over the file
-            if guess := guess_table(path, config, formats):
-                guesses.append((guess, sizes[path]))
+            guess = guess_table(path, kind, config, formats)
+        if guess:
+            guesses.append((guess, sizes[path]))
+        if not table_kind(path, as_text):
+            if guess:
+                guess.doubts.append(f"To learn {path.name} as it stands: data.format=text")
+            else:
+                del tables[path]
+    if (texts := [path for path in paths if path not in tables]) and formats & {"text", "lines"}:
+        guesses.insert(0, (guess_text_files(texts[:3], config), sum(sizes[p] for p in texts)))
     if not guesses:
         return Guess(max(formats), "")
     guess = _combined(guesses)

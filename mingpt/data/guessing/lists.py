@@ -51,7 +51,4 @@ def guess_text_files(paths: list[Path], config: DataConfig) -> Guess:
         guess = Guess("text", "it reads as running text")
         if len(lines) >= 10 and share_matching(r"^\S.*[.!?。！？\"”>]$", lines) > 0.9:
             guess.doubts.append("If each line is an example of its own: data.format=lines")
-    for pattern, suffix in ((r"\S\t\S", ".tsv"), (r'^\{".*\}$', ".jsonl")):
-        if share_matching(pattern, lines) > 0.9:
-            guess.doubts.append(f"If {paths[0].name} is a table, give it the suffix {suffix}.")
     return guess

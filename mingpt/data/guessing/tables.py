@@ -17,18 +17,16 @@ from mingpt.data.guessing.lists import is_list, share_matching
 from mingpt.data.readers import TABLE_READERS
 from mingpt.data.readers.csv_rows import reads_as_data
 from mingpt.data.readers.rows import Rows
-from mingpt.data.readers.text import kind_of
 
 
-def guess_table(path: Path, config: DataConfig, formats: set[str]) -> Guess | None:
+def guess_table(path: Path, kind: str, config: DataConfig, formats: set[str]) -> Guess | None:
     # For a chat, an array of messages is one row. For text, each message is.
     reading = config.model_copy(update={"format": "chat"}) if "chat" in formats else config
-    if not (rows := next(TABLE_READERS[kind_of(path)](path, reading), None)):
+    if not (rows := next(TABLE_READERS[kind](path, reading), None)):
         return None
-    has_header = kind_of(path) in (".csv", ".tsv") and config.header
-    may_lack_header = has_header and "header" not in config.model_fields_set
+    may_lack_header = kind in (".csv", ".tsv") and "header" not in config.model_fields_set
     if may_lack_header and reads_as_data(rows.names) and not rows.find(field_names.USUAL):
-        guess = guess_table(path, config.model_copy(update={"header": False}), formats)
+        guess = guess_table(path, kind, config.model_copy(update={"header": False}), formats)
         if guess:
             guess.keys["header"] = False
             guess.doubts.append(

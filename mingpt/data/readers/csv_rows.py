@@ -125,6 +125,15 @@ def _split(lines: list[str], delimiter: str) -> list[list[str]]:
     return [[cell.strip() for cell in cells] for cells in rows if cells]
 
 
+def is_tab_separated(lines: list[str]) -> bool:
+    """Whether tabs divide nearly all rows alike. In prose and code they only indent."""
+    with _field_size_limit(2**31 - 1):
+        rows = [cells for cells in _split(lines, "\t") if any(cells)]
+    alike = [cells for cells in rows if len(cells) == len(rows[0])]
+    filled = [cells for cells in alike if sum(map(bool, cells)) > 1]
+    return len(rows) > 1 and len(alike) >= 0.9 * len(rows) and len(filled) > len(rows) / 2
+
+
 def _is_blank(line: str) -> bool:
     return not line.strip(' ,;\t\n"') or line.lstrip('"').startswith("sep=")  # Excel's hint
 
@@ -134,7 +143,7 @@ def _find_layout(path: Path, config: DataConfig) -> _Layout:
     filled = [number for number, line in enumerate(lines) if not _is_blank(line)]
     if not filled:
         return _Layout(",", [], len(lines))
-    delimiters = "\t,;|" if kind_of(path) == ".tsv" else ",;\t|"
+    delimiters = ",;\t|" if kind_of(path) == ".csv" else "\t,;|"
     with _field_size_limit(2**31 - 1):
         if not config.header:
             start = filled[0]

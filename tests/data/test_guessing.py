@@ -1,0 +1,55 @@
+"""What a look at the data suggests, and that the data is then read in that way."""
+
+import json
+
+import pytest
+from conftest import prose, write
+
+from mingpt.config import DataConfig
+from mingpt.data.guessing import guess_reading, sample_of
+
+PAIRS = [(f"What follows {n}?", f"It is {n + 1}, I think.") for n in range(12)]
+
+
+def read(name, content, **given):
+    """The guessed format, and the examples that it gives."""
+    given["source"] = str(write(name, content))
+    guess = guess_reading(DataConfig(**given))
+    return guess.format, sample_of(DataConfig(**given | guess.keys | {"format": guess.format}))
+
+
+def table(*rows, delimiter="\t"):
+    return "".join(delimiter.join(row) + "\r\n" for row in rows)
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        table(("Question", "Answer"), *PAIRS).encode("utf-16"),
+        table(("Vorne", "Hinten"), *((q, f'"{a}"') for q, a in PAIRS)),
+        table(*PAIRS),
+        "\n".join(json.dumps({"prompt": q, "completion": a}) for q, a in PAIRS),
+    ],
+)
+def test_a_table_that_was_saved_as_txt_gives_its_pairs(content):
+    assert read("t.txt", content) == ("pairs", [f"{q}\n{a}" for q, a in PAIRS])
+
+
+@pytest.mark.parametrize("name", ["Text", "Inhalt"])
+def test_a_table_that_was_saved_as_txt_gives_its_documents(name):
+    content = table(("id", name), *((str(n), a) for n, (_, a) in enumerate(PAIRS)))
+    assert read("t.txt", content.encode("utf-16")) == ("text", [a for _, a in PAIRS])
+
+
+@pytest.mark.parametrize(
+    "content, given",
+    [
+        (table(*PAIRS), {"format": "text"}),
+        (table(("id", "text"), *PAIRS), {"format": "text", "version": 1}),
+        (table(*(("", answer) for _, answer in PAIRS)), {}),
+        ("Chapter\tOne\n" + prose(200), {}),
+    ],
+)
+def test_other_text_with_tabs_stays_as_it_is(content, given):
+    data_format, pieces = read("t.txt", content, **given)
+    assert (data_format, "".join(pieces)) == ("text", content.replace("\r", ""))
