@@ -1,5 +1,7 @@
 """The names that datasets usually give fields and speakers. Earlier names are preferred."""
 
+import re
+
 TEXT = (
     *("text", "content", "body", "document", "article", "story", "sentence", "tweet", "post"),
     *("review", "comment", "lyrics", "poem", "quote", "code", "message"),
@@ -20,20 +22,17 @@ RESPONSE = (
 SYSTEM = ("system", "system_prompt")
 # All of these that a row has belong to its prompt, in this order.
 PROMPT_PARTS = (
-    *(
-        *SYSTEM,
-        "context",
-        "passage",
-        "paragraph",
-        "schema",
-        "prompt",
-        "instruction",
-        "question",
-        "query",
-    ),
+    *SYSTEM,
+    *("context", "passage", "paragraph", "schema", "prompt", "instruction", "question", "query"),
     *("input", "options", "choices"),
 )
 USUAL = frozenset((*TEXT, *MESSAGES, *PROMPT, *RESPONSE, *PROMPT_PARTS))
+# A first row that holds one of these words is a header, even if it looks like the rows below it.
+HEADER_WORDS = USUAL - {"a", "q"} | {
+    *("id", "name", "firstname", "surname", "title", "word", "item", "term", "line", "phrase"),
+    *("value", "label", "city", "country", "english", "translation", "nom", "prénom", "nombre"),
+    *("nome", "vorname", "wort", "имя", "слово", "이름", "단어", "名前", "姓名", "名字", "名称"),
+}
 
 ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
@@ -47,3 +46,9 @@ ROLES = {
 def folded(name: str) -> str:
     """The form in which names are compared, so that case and padding make no difference."""
     return name.strip().casefold()
+
+
+def words_of(name: str) -> set[str]:
+    """The words in a name such as 'User Questions' or 'answer_text', also without a plural's s."""
+    words = re.findall(r"[^\W\d_]+", folded(name))
+    return {*words, *(word.removesuffix("s") for word in words)}

@@ -53,3 +53,22 @@ def test_a_table_that_was_saved_as_txt_gives_its_documents(name):
 def test_other_text_with_tabs_stays_as_it_is(content, given):
     data_format, pieces = read("t.txt", content, **given)
     assert (data_format, "".join(pieces)) == ("text", content.replace("\r", ""))
+
+
+@pytest.mark.parametrize(
+    "content, first",
+    [
+        ("apple\npear\nplum\nfig\n", "apple"),
+        ("철수\n영희\n민준\n서연\n", "철수"),
+        ("cat,Katze\ndog,Hund\ntree,Baum\n", "cat\nKatze"),
+        ("good day,bon jour\ngood night,bonne nuit\nmy cat,mon chat\n", "good day\nbon jour"),
+        ("Name\nAnna\nBernd\nClara\n", "Anna"),
+        ("dinosaur\nAardonyx\nBaryonyx\nCitipati\n", "Aardonyx"),
+        ("fruit\npear\nplum\nfig\n", "pear"),
+        ("en,fr\ncat,chat\ndog,chien\n", "cat\nchat"),
+        ('Vorne,"Hinten\n(kurz)"\ncat,chat\ndog,chien\n', "cat\nchat"),
+    ],
+)
+def test_the_first_row_is_data_if_it_is_like_the_others(content, first):
+    data_format, examples = read("fruits.csv", content)
+    assert (data_format, examples[0]) == ("pairs" if "," in content else "lines", first)

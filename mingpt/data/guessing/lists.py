@@ -19,7 +19,7 @@ def share_matching(pattern: str, texts: Sequence[str]) -> float:
 def is_list(items: list[str]) -> bool:
     """Names, titles and the like, as against the lines of prose, verse or code."""
     if len(items) < 10:
-        return False
+        return len(items) > 2 and all(map(str.isalpha, items))
     longest = float(np.percentile([len(item) for item in items], 95))
     words = np.mean([len(item.split()) for item in items])
     if longest <= 48 and words <= 4 and share_matching(r"[,.:;!?(){}=。，！？]", items) < 0.25:

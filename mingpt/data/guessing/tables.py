@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from mingpt.config import DataConfig, field_names
-from mingpt.config.field_names import folded
+from mingpt.config.field_names import folded, words_of
 from mingpt.data import columns
 from mingpt.data.chat import BadConversation, read_turns
 from mingpt.data.columns import MissingField, PairColumns, messages_of
@@ -25,7 +25,7 @@ def guess_table(path: Path, kind: str, config: DataConfig, formats: set[str]) ->
     if not (rows := next(TABLE_READERS[kind](path, reading), None)):
         return None
     may_lack_header = kind in (".csv", ".tsv") and "header" not in config.model_fields_set
-    if may_lack_header and reads_as_data(rows.names) and not rows.find(field_names.USUAL):
+    if may_lack_header and _first_row_is_data(rows):
         guess = guess_table(path, kind, config.model_copy(update={"header": False}), formats)
         if guess:
             guess.keys["header"] = False
@@ -56,6 +56,31 @@ def guess_table(path: Path, kind: str, config: DataConfig, formats: set[str]) ->
         header = ", ".join(map(repr, rows.names[:4]))
         guess.doubts.append(f"If the first row ({header}) is data too: data.header=false")
     return guess
+
+
+def _first_row_is_data(rows: Rows) -> bool:
+    """Whether what was taken for a header cannot be names, or is just like the rows below it."""
+    if rows.find(field_names.USUAL):
+        return False
+    if reads_as_data(rows.names):
+        return True
+    known_words = field_names.HEADER_WORDS | words_of(rows.path.stem)
+    # Several names in one style, as in "en,fr" or "Left,Right", are far more often a header.
+    styles = set(map(_style, rows.names))
+    if len(rows.names) > 1 and len(styles) == 1 and " " not in "".join(rows.names):
+        return False
+    for name in rows.names:
+        below = [text for text in rows.texts(name) if text]
+        alike = [text for text in below if _style(text) == _style(name)]
+        if words_of(name) & known_words or len(alike) <= len(below) / 4:
+            return False
+        if len(name) < min(map(len, alike)) - 1:
+            return False
+    return True
+
+
+def _style(text: str) -> tuple[bool, ...]:
+    return text[:1].isupper(), text[:1].islower(), " " in text, text[-1:].isalpha()
 
 
 def _is_labelled_text(rows: Rows, pair: PairColumns) -> bool:

@@ -152,12 +152,15 @@ def _find_layout(path: Path, config: DataConfig) -> _Layout:
             return _Layout(delimiter, [str(column + 1) for column in range(width)], start)
         expected = expected_names(config)
         start, delimiter = _find_header(lines, filled[:MAX_TITLE_LINES], delimiters, expected)
-        names = _split([lines[start]], delimiter)[0]
+        # A spreadsheet's header may have a line break within a quoted name.
+        ends = range(start + 1, start + MAX_TITLE_LINES)
+        end = next((n for n in ends if "".join(lines[start:n]).count('"') % 2 == 0), start + 1)
+        names, *rows_below = _split(lines[start:end], delimiter)
     keys = [folded(name) for name in names]
     wanted = (config.text_field, config.prompt_field, config.response_field)
     if twice := [name for name in wanted if keys.count(folded(name)) > 1]:
         raise UserError(f"{path}:{start + 1}: two columns are named '{twice[0]}'. Rename one.")
-    return _Layout(delimiter, names, start + 1)
+    return _Layout(delimiter, names, start + 1 if rows_below else end)
 
 
 def _find_header(
