@@ -10,15 +10,18 @@ MESSAGES = ("messages", "conversations", "conversation", "dialog", "turns", "cha
 PROMPT = (
     *("prompt", "instruction", "question", "q", "query", "problem", "user", "human", "input"),
     *("inputs", "input_text", "context", "질문", "问题", "質問", "pregunta", "frage", "вопрос"),
-    *("article", "document", "dialogue", "text", "source", "src"),
+    *("article", "document", "dialogue", "text", "content", "body", "source", "src"),
 )
 # A dot leads into a nested value. SQuAD lists several right answers, and the first is taken.
 RESPONSE = (
     *("response", "completion", "output", "answer", "answers.text.0", "answers.0.text"),
     *("answers.0", "a", "reply", "assistant", "solution", "target", "targets", "target_text"),
     *("tgt", "chosen", "답변", "回答", "答案", "respuesta", "antwort", "ответ", "summary"),
-    "highlights",
+    *("highlights", "correct_answer", "correct"),
 )
+# Where no name is a usual one, these words within a name tell the prompt from the response.
+PROMPT_WORDS = frozenset(("prompt", "instruction", "question", "query", "input", "user", "human"))
+RESPONSE_WORDS = frozenset(("response", "completion", "output", "answer", "reply", "assistant"))
 SYSTEM = ("system", "system_prompt")
 # All of these that a row has belong to its prompt, in this order.
 PROMPT_PARTS = (

@@ -66,7 +66,9 @@ class PairColumns:
 
     @staticmethod
     def find(rows: Rows, config: DataConfig) -> "PairColumns":
-        response = _find(rows, config, "response_field", field_names.RESPONSE)
+        # Beside a column B, the column A is an option of a multiple choice, and not the answer.
+        usual = [name for name in field_names.RESPONSE if name != "a" or not rows.find(["b"])]
+        response = _find(rows, config, "response_field", usual)
         if not response:
             key = "messages_field" if config.format == "chat" else "response_field"
             raise MissingField(rows, getattr(config, key), key)
@@ -81,7 +83,9 @@ class PairColumns:
 
     def prompt_parts(self, rows: Rows) -> list[str]:
         """The prompt's own column, among the others that usually belong to a prompt."""
-        found = (rows.find([name]) for name in field_names.PROMPT_PARTS)
+        # In a template, {prompt} is the chosen column, so it cannot also be another of that name.
+        names = [n for n in field_names.PROMPT_PARTS if n != "prompt" or n == folded(self.prompt)]
+        found = (rows.find([name]) for name in names)
         parts = [name for name in found if name and folded(name) != folded(self.response)]
         parts = [self.prompt if folded(name) == folded(self.prompt) else name for name in parts]
         if self.prompt not in parts:

@@ -72,3 +72,21 @@ def test_other_text_with_tabs_stays_as_it_is(content, given):
 def test_the_first_row_is_data_if_it_is_like_the_others(content, first):
     data_format, examples = read("fruits.csv", content)
     assert (data_format, examples[0]) == ("pairs" if "," in content else "lines", first)
+
+
+@pytest.mark.parametrize(
+    "header, row, given, first",
+    [
+        ("Answers,Questions", "an {n},qu {n}", {}, "qu 0\nan 0"),
+        ("Topic,User Input,Bot Response", "to {n},qu {n},an {n}", {}, "qu 0\nan 0"),
+        ("question_title,question_text,answer_text", "to{n},qu {n},an {n}", {}, "qu 0\nan 0"),
+        ("source,content,summary", "BBC,long {n},short {n}", {}, "long 0\nshort 0"),
+        ("question,A,B,correct", "qu {n},yes,no,B", {}, "qu 0\nyes\nno\nB"),
+        ("prompt,question,answer", "pr,qu {n},an", {"prompt_field": "question"}, "qu 0\nan"),
+        ("en,fr,by", "cat {n},chat {n},CC-BY 2.0 Attribution: #{n}", {}, "cat 0\nchat 0"),
+    ],
+)
+def test_the_prompt_and_the_response_are_the_right_columns(header, row, given, first):
+    content = "\n".join([header, *(row.format(n=n) for n in range(12))])
+    data_format, examples = read("t.csv", content, **given)
+    assert (data_format, examples[0]) == ("pairs", first)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from os.path import commonprefix
 from pathlib import Path
 from typing import Any
 
@@ -107,12 +108,6 @@ def _content_fields(rows: Rows) -> dict[str, float]:
             is_text = share_matching(r"^(https?://\S+|[\[{].*|)$", texts) < 0.5  # not links or JSON
             if is_text and not columns.is_identifier(name) and _varies(rows, name):
                 lengths[name] = float(np.mean([len(text) for text in texts]))
-    return lengths
-
-
-def _guess_by_content(rows: Rows, config: DataConfig, formats: set[str]) -> Guess | None:
-    """For fields whose names say nothing. Two of like length are a pair, as in a translation."""
-    lengths = _content_fields(rows)
     if len(rows.names) > 2:  # among many, numbers and dates describe the row, and are not its text
         lengths = {
             n: v for n, v in lengths.items() if share_matching(r"[^\W\d]{2}", rows.texts(n)) > 0.5
@@ -120,15 +115,27 @@ def _guess_by_content(rows: Rows, config: DataConfig, formats: set[str]) -> Gues
     counted = [str(number) for number in range(len(rows) + 1)]
     row_numbers = [name for name in lengths if rows.texts(name) in (counted[1:], counted[:-1])]
     lengths = {name: lengths[name] for name in lengths if name not in row_numbers} or lengths
+    if len(lengths) > 2 and len(commonprefix(rows.texts(last := list(lengths)[-1]))) > 20:
+        del lengths[last]  # a credit or a licence, which starts alike in every row
+    return lengths
+
+
+def _guess_by_content(rows: Rows, config: DataConfig, formats: set[str]) -> Guess | None:
+    """For fields whose names say nothing. Two of like length are a pair, as in a translation."""
+    lengths = _content_fields(rows)
+    longest_first = sorted(lengths, key=lengths.__getitem__, reverse=True)
+    answers = [name for name in longest_first if words_of(name) & field_names.RESPONSE_WORDS]
+    questions = [name for name in longest_first if words_of(name) & field_names.PROMPT_WORDS]
+    named_pair = next(([q, a] for a in answers for q in questions if q not in answers), [])
     wants_pairs = not formats & {"text", "lines"}
     is_pair = len(lengths) == 2 and (
         max(lengths.values()) < 5 * min(lengths.values())
         or share_matching(r"[?？؟]$", rows.texts(next(iter(lengths)))) > 0.5
     )
-    if formats & {"pairs", "chat"} and len(lengths) >= 2 and (is_pair or wants_pairs):
+    if formats & {"pairs", "chat"} and len(lengths) >= 2 and (named_pair or is_pair or wants_pairs):
         prompt = rows.find([config.pair_template().prompt_field, config.prompt_field])
         response = rows.find([config.response_field])
-        others = [name for name in lengths if name not in (prompt, response)]
+        others = [n for n in dict.fromkeys([*named_pair, *lengths]) if n not in (prompt, response)]
         prompt, response = prompt or others.pop(0), response or others[0]
         guess = _as_pairs(rows, config, PairColumns(prompt, response), formats)
         guess.doubts.append(
@@ -137,7 +144,7 @@ def _guess_by_content(rows: Rows, config: DataConfig, formats: set[str]) -> Gues
         )
         return guess
     if lengths and not wants_pairs:
-        return _as_texts(rows, max(lengths, key=lengths.__getitem__))
+        return _as_texts(rows, longest_first[0])
     return None
 
 
