@@ -37,11 +37,12 @@ HEADER_WORDS = USUAL - {"a", "q"} | {
     *("nome", "vorname", "wort", "имя", "слово", "이름", "단어", "名前", "姓名", "名字", "名称"),
 }
 
+CONTENT = ("content", "value", "text", "parts", "message", "utterance")  # of a message
 ROLES = {
     **dict.fromkeys(("system", "developer"), "system"),
-    **dict.fromkeys(("user", "human", "prompter"), "user"),
+    **dict.fromkeys(("user", "human", "prompter", "customer"), "user"),
     **dict.fromkeys(("assistant", "gpt", "chatgpt", "model", "bot", "ai"), "assistant"),
-    **dict.fromkeys(("bard", "bing", "function_call"), "assistant"),
+    **dict.fromkeys(("bard", "bing", "agent", "function_call"), "assistant"),
     **dict.fromkeys(("tool", "function", "function_response", "observation", "ipython"), "tool"),
 }
 

@@ -5,10 +5,11 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import Any, NamedTuple
 
 from mingpt.config import DataConfig
-from mingpt.config.field_names import ROLES, folded
+from mingpt.config.field_names import CONTENT, ROLES, folded
 from mingpt.data.readers.json_rows import is_conversation, speaker_of
 from mingpt.data.readers.rows import as_text, is_valid_unicode, plain_newlines
 from mingpt.data.tokenizers import BOUNDARY
@@ -51,11 +52,7 @@ def as_dialogue(value: Any) -> list[Any] | None:
 def read_turns(messages: Iterable[Any]) -> list[Turn]:
     """From messages as OpenAI, TRL and ShareGPT write them."""
     turns = []
-    for message in messages:
-        if not isinstance(message, dict):
-            raise BadConversation("a message is not an object with a role and content")
-        if "role" not in message and "from" not in message:
-            message = {folded(key): value for key, value in message.items()}
+    for message in chain.from_iterable(map(_with_roles, messages)):
         speaker = speaker_of(message)
         if not (role := ROLES.get(speaker) or ROLES.get(folded(speaker))):
             raise BadConversation(
@@ -69,10 +66,23 @@ def read_turns(messages: Iterable[Any]) -> list[Turn]:
     return turns
 
 
+def _with_roles(item: Any) -> list[dict[str, Any]]:
+    """One message, or one for each speaker of an exchange such as {"human": ..., "gpt": ...}."""
+    if isinstance(item, dict):
+        if "role" in item or "from" in item:
+            return [item]
+        item = {folded(key): value for key, value in item.items()}
+        if item.keys() & {"role", "from", "speaker"}:
+            return [item]
+        if speakers := [
+            name for name in ROLES if item.get(name) is not None
+        ]:  # a user before an assistant
+            return [{"role": name, "content": item[name]} for name in speakers]
+    raise BadConversation("a message is not an object with a role and content")
+
+
 def _content(message: dict[str, Any]) -> str:
-    content = message.get("content")
-    if content is None:
-        content = message.get("value", message.get("text", message.get("parts")))
+    content = next((message[key] for key in CONTENT if message.get(key) is not None), None)
     if isinstance(content, list):
         parts = [part.get("text") if isinstance(part, dict) else part for part in content]
         if None in parts:

@@ -90,3 +90,16 @@ def test_the_prompt_and_the_response_are_the_right_columns(header, row, given, f
     content = "\n".join([header, *(row.format(n=n) for n in range(12))])
     data_format, examples = read("t.csv", content, **given)
     assert (data_format, examples[0]) == ("pairs", first)
+
+
+@pytest.mark.parametrize(
+    "messages",
+    [
+        [{"assistant": "Ho", "Human": "Hi"}],
+        [{"role": "user", "message": "Hi"}, {"role": "assistant", "message": "Ho"}],
+        [{"speaker": "Customer", "utterance": "Hi"}, {"speaker": "Agent", "utterance": "Ho"}],
+    ],
+)
+def test_other_ways_to_write_a_conversation(messages):
+    content = json.dumps({"conversation": messages})
+    assert read("t.jsonl", content) == ("chat", ["user:\nHiassistant:\nHo"])
