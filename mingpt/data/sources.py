@@ -92,6 +92,8 @@ def _is_text(file: SourceFile, encoding: str) -> bool:
         return False
     if file.is_named:
         return True
+    if file.path.name.lower() == "desktop.ini":  # Windows hides it, though not by a dot
+        return False
     with open_bytes(file.path) as opened:
         start = opened.read(4096)
     is_wide = b"\0" in "a".encode(encoding_of(start, encoding))  # UTF-16 and UTF-32

@@ -6,6 +6,7 @@ import pytest
 from conftest import prose, write
 
 from mingpt.config import DataConfig
+from mingpt.data.corpus import prepare
 from mingpt.data.guessing import guess_reading, sample_of
 
 PAIRS = [(f"What follows {n}?", f"It is {n + 1}, I think.") for n in range(12)]
@@ -103,3 +104,12 @@ def test_the_prompt_and_the_response_are_the_right_columns(header, row, given, f
 def test_other_ways_to_write_a_conversation(messages):
     content = json.dumps({"conversation": messages})
     assert read("t.jsonl", content) == ("chat", ["user:\nHiassistant:\nHo"])
+
+
+def test_a_folder_from_windows_with_a_file_for_validation():
+    write("data/desktop.ini", "[.ShellClassInfo]".encode("utf-16"))
+    for name in ("latest.txt", "my_val_data.txt"):
+        write(f"data/{name}", prose(100))
+    config = DataConfig(source="data")
+    assert guess_reading(config).doubts[-1].startswith("my_val_data.txt is trained on")
+    assert prepare(config).examples == 2

@@ -26,7 +26,7 @@ FORMATS_OF_KEY = {
     **dict.fromkeys(("prompt_field", "response_field"), {"pairs", "chat"}),
     **dict.fromkeys(("messages_field", "chat_template", "system_prompt"), {"chat"}),
 }
-_HELD_OUT = re.compile(r"(val|valid|validation|dev|test)\b.*", re.I)
+_HELD_OUT = re.compile(r"(.*[\W_])?(val|valid|validation|dev|test)[\W_].*", re.I)
 _ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|metadata|dataset_(infos?|dict))\b.*", re.I)
 
 
