@@ -71,28 +71,32 @@ def trace_model(
         )
     config = lm.config.with_values("trainer", compile=False, activation_checkpointing=False)
     if text is not None or dataset is None:
-        ids = _example_ids(lm, text)
-        dataset = [(ids[:-1], ids[1:])]
+        dataset = [_example(lm, text)]
         config = config.with_values("trainer", batch_size=1, token_noise=0.0)
     trainer = Trainer(lm.model, dataset, config)
     with trainer.engine.session():
         return _trace_step(trainer, lm.tokenizer, with_values)
 
 
-def _example_ids(lm: LanguageModel, text: str | None) -> list[int]:
-    block_size, data_format = lm.config.model.block_size, lm.config.data.format
-    if text is None:
-        sample = lm.sample(num_samples=1, max_new_tokens=min(block_size, 64), seed=0)[0]
-        ids = (lm.prompt_ids(sample.prompt) + sample.ids)[:block_size]
+def _example(lm: LanguageModel, text: str | None) -> tuple[list[int], list[int]]:
+    """Inputs and targets as in training. A model that answers prompts is given `text` as one."""
+    block_size, data = lm.config.model.block_size, lm.config.data
+    first_target = 1
+    if text is None or data.has_responses:
+        sample = lm.sample(text, num_samples=1, max_new_tokens=min(block_size, 64), seed=0)[0]
+        prompt = lm.prompt_ids(sample.prompt)[-block_size:]  # a long prompt loses its start
+        ids = (prompt + sample.ids)[:block_size]
+        if data.has_responses:
+            first_target = len(prompt)
     else:
-        ids = lm.prompt_ids(text) if data_format == "lines" else lm.tokenizer.encode(text)
-    if lm.tokenizer.boundary is not None and (data_format != "text" or text is None):
+        ids = lm.prompt_ids(text) if data.format == "lines" else lm.tokenizer.encode(text)
+    if lm.tokenizer.boundary is not None and (data.format != "text" or text is None):
         ids.append(lm.tokenizer.boundary)
     if not 2 <= len(ids) <= block_size + 1:
         raise UserError(
             f"The text must give 2 to {block_size + 1} tokens, and it gives {len(ids)}."
         )
-    return ids
+    return ids[:-1], [IGNORED] * (first_target - 1) + ids[first_target:]
 
 
 def _trace_step(trainer: Trainer, tokenizer: Tokenizer, with_values: bool) -> list[Row]:
