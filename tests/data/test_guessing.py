@@ -65,6 +65,7 @@ def test_other_text_with_tabs_stays_as_it_is(content, given):
         ("good day,bon jour\ngood night,bonne nuit\nmy cat,mon chat\n", "good day\nbon jour"),
         ("Name\nAnna\nBernd\nClara\n", "Anna"),
         ("dinosaur\nAardonyx\nBaryonyx\nCitipati\n", "Aardonyx"),
+        (";sort\n0;pear\n1;plum\n2;fig\n", "pear"),
         ("fruit\npear\nplum\nfig\n", "pear"),
         ("en,fr\ncat,chat\ndog,chien\n", "cat\nchat"),
         ('Vorne,"Hinten\n(kurz)"\ncat,chat\ndog,chien\n', "cat\nchat"),
@@ -102,8 +103,8 @@ def test_the_prompt_and_the_response_are_the_right_columns(header, row, given, f
     ],
 )
 def test_other_ways_to_write_a_conversation(messages):
-    content = json.dumps({"conversation": messages})
-    assert read("t.jsonl", content) == ("chat", ["user:\nHiassistant:\nHo"])
+    content = 2 * (json.dumps({"conversation": messages}) + "\n")
+    assert read("t.jsonl", content) == ("chat", 2 * ["user:\nHiassistant:\nHo"])
 
 
 def test_a_folder_from_windows_with_a_file_for_validation():

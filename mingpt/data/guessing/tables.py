@@ -73,7 +73,7 @@ def _first_row_is_data(rows: Rows) -> bool:
     for name in rows.names:
         below = [text for text in rows.texts(name) if text]
         alike = [text for text in below if _style(text) == _style(name)]
-        if words_of(name) & known_words or len(alike) <= len(below) / 4:
+        if not name or words_of(name) & known_words or len(alike) <= len(below) / 4:
             return False
         if len(name) < min(map(len, alike)) - 1:
             return False
