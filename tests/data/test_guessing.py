@@ -48,6 +48,8 @@ def test_a_table_that_was_saved_as_txt_gives_its_documents(name):
         (table(*PAIRS), {"format": "text"}),
         (table(("id", "text"), *PAIRS), {"format": "text", "version": 1}),
         (table(*(("", answer) for _, answer in PAIRS)), {}),
+        (table(*(("ROMEO", answer) for _, answer in PAIRS)), {}),
+        (table(*PAIRS, ("It", "has", "tabs.")), {}),
         ("Chapter\tOne\n" + prose(200), {}),
     ],
 )

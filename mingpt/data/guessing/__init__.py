@@ -53,13 +53,14 @@ def guess_reading(config: DataConfig) -> Guess:
         guess = None
         with suppress(MissingField):  # reading the data will report it, or pass over the file
             guess = guess_table(path, kind, config, formats)
+        if not table_kind(path, as_text):  # a .txt file, which could be plain text after all
+            # With neither a header nor pairs, it is more likely a play with its speakers.
+            if not guess or (guess.format == "text" and "header" in guess.keys):
+                del tables[path]
+                continue
+            guess.doubts.append(f"To learn {path.name} as it stands: data.format=text")
         if guess:
             guesses.append((guess, sizes[path]))
-        if not table_kind(path, as_text):
-            if guess:
-                guess.doubts.append(f"To learn {path.name} as it stands: data.format=text")
-            else:
-                del tables[path]
     if (texts := [path for path in paths if path not in tables]) and formats & {"text", "lines"}:
         guesses.insert(0, (guess_text_files(texts[:3], config), sum(sizes[p] for p in texts)))
     if not guesses:

@@ -126,12 +126,12 @@ def _split(lines: list[str], delimiter: str) -> list[list[str]]:
 
 
 def is_tab_separated(lines: list[str]) -> bool:
-    """Whether tabs divide nearly all rows alike. In prose and code they only indent."""
+    """Whether tabs divide most rows into cells. In prose and code they only indent."""
     with _field_size_limit(2**31 - 1):
         rows = [cells for cells in _split(lines, "\t") if any(cells)]
-    alike = [cells for cells in rows if len(cells) == len(rows[0])]
-    filled = [cells for cells in alike if sum(map(bool, cells)) > 1]
-    return len(rows) > 1 and len(alike) >= 0.9 * len(rows) and len(filled) > len(rows) / 2
+    filled = [cells for cells in rows if sum(map(bool, cells)) > 1]
+    fit_the_first = all(len(cells) <= len(rows[0]) for cells in rows)
+    return len(rows) > 1 and fit_the_first and len(filled) > 0.75 * len(rows)
 
 
 def _is_blank(line: str) -> bool:
