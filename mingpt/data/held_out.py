@@ -1,10 +1,12 @@
 """What `mingpt eval` scores: a model's own validation split, a config's, or a whole file."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from mingpt.config import Config, load_config
-from mingpt.data.corpus import prepare
+from mingpt.config import Config, DataConfig, load_config
+from mingpt.data.columns import MissingField
+from mingpt.data.corpus import Corpus, prepare
 from mingpt.data.datasets import ExampleDataset
 from mingpt.data.tokenizers import Tokenizer, UnknownCharacters
 from mingpt.data.training_data import load_data, note_long_examples
@@ -33,8 +35,7 @@ def dataset_to_score(
         chosen = chosen.with_values("data", encoding=checked)
 
     if data is not None:
-        whole_file = chosen.data.model_copy(update={"source": str(data), "val_source": None})
-        dataset = prepare(whole_file, tokenizer, whole=True).dataset("val", chosen.model.block_size)
+        dataset = _whole_file(data, chosen.data, tokenizer).dataset("val", chosen.model.block_size)
         if not len(dataset):
             raise UserError(f"{data} has nothing to score: that needs 2 tokens or 1 example.")
         if isinstance(dataset, ExampleDataset):
@@ -45,6 +46,20 @@ def dataset_to_score(
         dataset = _own_validation_split(chosen, tokenizer, fingerprint)
 
     return dataset
+
+
+def _whole_file(path: str | Path, config: DataConfig, tokenizer: Tokenizer) -> Corpus:
+    """A file that lacks the fields of the training data may have the usual names instead."""
+    config = config.model_copy(update={"source": str(path), "val_source": None})
+    try:
+        return prepare(config, tokenizer, whole=True)
+    except MissingField:
+        usual = DataConfig().model_dump(
+            include={"text_field", "prompt_field", "response_field", "messages_field"}
+        )
+        with suppress(MissingField):
+            return prepare(config.model_copy(update=usual), tokenizer, whole=True)
+        raise
 
 
 def _own_validation_split(config: Config, tokenizer: Tokenizer, fingerprint: str | None) -> Any:

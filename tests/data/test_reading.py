@@ -15,6 +15,7 @@ from conftest import ROOT, prose, some_names, spawn, write
 from hypothesis import given
 from hypothesis import strategies as st
 
+import mingpt
 from mingpt.config import Config, DataConfig
 from mingpt.data import BOUNDARY, prompts
 from mingpt.data.corpus import prepare
@@ -232,3 +233,16 @@ def test_ctrl_c_ends_the_learning_of_a_vocabulary(project, monkeypatch):
     messages = process.communicate()[1]
     assert process.returncode == 130 and "Traceback" not in messages
     assert [path for path in project.glob("cache/*/*") if path.is_dir()] == []
+
+
+def test_a_file_to_score_may_have_the_usual_names_for_its_fields(command):
+    rows = "".join(f"{n},{n + 1}\n" for n in range(20))
+    keys = ["data.format=pairs", "data.prompt_field=x", "data.response_field=y"]
+    source = write("own.csv", "x,y\n" + rows)
+    run = mingpt.train("tiny.yaml", [f"data.source={source}", "trainer.max_iters=2", *keys])
+    own, usual = (
+        command("eval", run, "--data", path, "--json").json()["loss"]
+        for path in (source, write("usual.csv", "question,answer\n" + rows))
+    )
+    assert own == usual
+    command("eval", run, "--data", write("other.csv", "u,v\n" + rows)).refused("no 'y'")
