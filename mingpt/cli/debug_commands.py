@@ -29,7 +29,9 @@ def trace(
     given: Annotated[
         list[str] | None, words("CONFIG_OR_MODEL", "A config, or a trained model.")
     ] = None,
-    text: Annotated[str | None, Option(help="Trace this text in place of a batch.")] = None,
+    text: Annotated[
+        str | None, Option(help="Trace this text, or for pairs and chats this prompt.")
+    ] = None,
     values: Annotated[bool, Option("--values", help="Show the numbers too.")] = False,
     unfolded: Annotated[
         bool, Option("--all", help="Show every block, not just the first.")

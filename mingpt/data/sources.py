@@ -74,10 +74,6 @@ def find_sources(config: DataConfig) -> Sources:
     return Sources(sides[0], sides[1], [file.path for file in not_text])
 
 
-def is_table(path: Path) -> bool:
-    return kind_of(path) in TABLE_READERS
-
-
 def name_some(paths: Sequence[Path]) -> str:
     more = f" and {len(paths) - 3:,} more" if len(paths) > 3 else ""
     return ", ".join(path.name for path in paths[:3]) + more

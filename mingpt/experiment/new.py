@@ -13,8 +13,8 @@ from mingpt.config.loader import dump_value
 from mingpt.config.presets import DATASET_NAMES
 from mingpt.data import guessing, preview, prompts
 from mingpt.data.corpus import Corpus, both_sides, prepare
-from mingpt.data.readers.text import kind_of
-from mingpt.data.sources import Sources, find_sources, is_table
+from mingpt.data.readers import table_kind
+from mingpt.data.sources import Sources, find_sources
 from mingpt.errors import UserError
 from mingpt.experiment.plan import Plan
 from mingpt.experiment.sizing import Sizing
@@ -90,9 +90,11 @@ def _refuse_keys_without_files(plan: Plan, sources: Sources) -> None:
     unused = set()
     if sources.holds_tokens:
         unused |= {"tokenizer", "vocab_size", "val_fraction", "encoding", "format"}
-    if not any(map(is_table, sources.paths)):
+    as_pairs = plan.config(is_draft=True).data.model_copy(update={"format": "pairs"})
+    kinds = {table_kind(path, as_pairs) for path in sources.paths} - {None}
+    if not kinds:
         unused.add("text_field")
-    if not any(kind_of(path) in (".csv", ".tsv") for path in sources.paths):
+    if not kinds & {".csv", ".tsv"}:
         unused.add("header")
     if given := sorted(plan.given & {f"data.{key}" for key in unused}):
         raise UserError(f"{given[0]} has no effect on a file such as {sources.paths[0].name}.")

@@ -136,7 +136,7 @@ class Sizing:
             passes = affordable * step_tokens / tokens
             plan.choices["trainer.minutes"] = (
                 self.minutes,
-                f"about {passes:.2g} passes over the data",
+                f"about {round(passes, 2):g} passes over the data",
             )
             return affordable
         passes = enough * step_tokens / tokens
@@ -145,7 +145,9 @@ class Sizing:
                 f"So little text needs less time than {duration(60 * self.minutes)}. The run ends "
                 f"after {passes:.0f} passes over it, because more would only overfit."
             )
-        return plan.choose("trainer.max_iters", enough, f"{passes:.2g} passes over the data")
+        return plan.choose(
+            "trainer.max_iters", enough, f"{round(passes, 2):g} passes over the data"
+        )
 
     def _choose_optimizer(self, shape: Shape, steps: int) -> None:
         plan, model = self.plan, self.plan.config(is_draft=True).model
