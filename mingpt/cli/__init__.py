@@ -10,7 +10,7 @@ import typer
 
 from mingpt.cli import data_commands, debug_commands, model_commands, run_commands
 from mingpt.errors import MingptError
-from mingpt.hardware.quota import fit_threads_to_quota
+from mingpt.support.quota import fit_threads_to_quota
 from mingpt.support.terminal import note, printable
 
 app = typer.Typer(

@@ -1,7 +1,6 @@
 """Tokenising chunks on all cores, and writing the files of a corpus."""
 
 import hashlib
-import os
 import threading
 from collections import deque
 from collections.abc import Iterable, Iterator
@@ -18,6 +17,7 @@ from mingpt.data.examples import Segments
 from mingpt.data.splits import SIDES, Chunk, Splitter, content_hash
 from mingpt.data.tokenizers import BOUNDARY, Ids, Tokenizer
 from mingpt.support.files import digest
+from mingpt.support.quota import usable_cores
 from mingpt.support.terminal import progress_bar
 
 MAX_KNOWN_ITEMS = 10**6  # a checkpoint spends 8 bytes on each
@@ -85,7 +85,7 @@ def _encode_in_parallel(
     chunks: Iterable[Chunk], tokenizer: Tokenizer
 ) -> Iterator[tuple[Chunk, Ids]]:
     """In order, with few chunks in memory. Threads suffice, as tiktoken releases the GIL."""
-    workers = os.cpu_count() or 1
+    workers = usable_cores()
     own = threading.local()
 
     def encode(text: str) -> Ids:

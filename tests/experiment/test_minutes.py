@@ -13,7 +13,8 @@ import mingpt
 from mingpt.config import load_config
 from mingpt.errors import Interrupted, UserError
 from mingpt.experiment import recipe, sizing, time_budget
-from mingpt.hardware import neighbours, quota
+from mingpt.hardware import neighbours
+from mingpt.support import quota
 from mingpt.trainer import Trainer
 
 
