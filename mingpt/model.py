@@ -122,8 +122,8 @@ class GPT(nn.Module):
         self.loss = TokenLoss()
         if config.tie_head:
             self.lm_head.weight = self.wte.weight  # weight tying: the two share one matrix
-        layers.rewire_blocks(self, config, Block)  # optional
         self.init_weights()
+        layers.rewire_blocks(self, config, Block)  # optional
 
     def init_weights(self) -> None:
         """Matrices start as small random numbers, and biases at zero.

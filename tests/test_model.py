@@ -112,3 +112,12 @@ def test_a_default_model_consists_of_pytorchs_own_layers():
     assert [type(m).__name__ for m in leaves if type(m) not in vars(torch.nn).values()] == [
         "TokenLoss"
     ]
+
+
+def test_a_convolution_starts_with_open_gates_on_the_previous_position():
+    torch.manual_seed(0)
+    model = GPT(ModelConfig(arch="hybrid", vocab_size=20))
+    block = model.h[0]
+    gates = block.conv.c_in(block.ln_1(model.wte(IDS)))[..., :256]
+    assert gates.mean().item() == pytest.approx(1, abs=0.1) and gates.std() < 0.3
+    assert block.conv.taps.view(3, -1).norm(dim=1).argmax() == 1

@@ -3,7 +3,7 @@
 from torch import nn
 
 from mingpt.config import ModelConfig
-from mingpt.layers.short_convolution import ConvolutionBlock
+from mingpt.layers.short_convolution import ConvolutionBlock, offset_embeddings
 from mingpt.layers.token_shift import TokenShiftBlock
 
 BLOCK_VARIANTS = (ConvolutionBlock, TokenShiftBlock)
@@ -17,3 +17,7 @@ def rewire_blocks(model: nn.Module, config: ModelConfig, plain: type[nn.Module])
             model.set_submodule(name, ConvolutionBlock(block, config))
         elif config.token_shift:
             model.set_submodule(name, TokenShiftBlock(block, config))
+    if "c" in config.layer_pattern and isinstance(
+        table := getattr(model, "wte", None), nn.Embedding
+    ):
+        offset_embeddings(table, config)

@@ -1,5 +1,7 @@
 """LFM2's gated short convolution, which takes the place of attention in some blocks of a hybrid."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -8,6 +10,7 @@ from mingpt.layers.kv_cache import KVCache
 from mingpt.layers.position_ids import delayed
 
 TAPS = 3  # a position, and the two before it
+EMBEDDING_OFFSET = 0.7  # in standard deviations
 
 
 class ShortConvolution(nn.Module):
@@ -19,9 +22,27 @@ class ShortConvolution(nn.Module):
         self.c_in = nn.Linear(C, 3 * C, config.bias)
         # [TAPS, C], oldest position first. It is kept flat, so the optimiser treats it as a gain.
         self.taps = nn.Parameter(torch.empty(TAPS * C))
-        nn.init.normal_(self.taps, std=TAPS**-0.5)
         self.c_proj = nn.Linear(C, C, config.bias)
         self.dropout = nn.Dropout(config.dropout)
+        self._init_weights(config)
+
+    @torch.no_grad()
+    def _init_weights(self, config: ModelConfig) -> None:
+        """It starts with open gates, and mostly passes on the previous position.
+
+        Attention needs just that in order to copy from its context, and a product of three random
+        projections takes long to learn it. LFM2 has no biases to open the gates with, so they read
+        the mean of their input, which `offset_embeddings` makes a constant.
+        """
+        C = config.n_embd
+        for name, layer in (("c_in", self.c_in), ("c_proj", self.c_proj)):
+            nn.init.normal_(layer.weight, std=config.std_of(name))
+            if layer.bias is not None:
+                nn.init.zeros_(layer.bias)
+        mean_after_norm = EMBEDDING_OFFSET / math.hypot(1, EMBEDDING_OFFSET)
+        self.c_in.weight[: 2 * C].mul_(0.3).add_(1 / (C * mean_after_norm))
+        for tap, std in zip(self.taps.view(TAPS, C), (0.17, 1.15, 0.17), strict=True):
+            nn.init.normal_(tap, std=std)
 
     def forward(self, x: Tensor, cache: KVCache | None = None) -> Tensor:
         gate_in, gate_out, value = self.c_in(x).chunk(3, dim=-1)  # each [B, T, C]
@@ -31,6 +52,11 @@ class ShortConvolution(nn.Module):
         for tap, earlier in zip(earlier_taps, delayed(z, TAPS - 1, cache, self), strict=True):
             y = y.addcmul(tap, earlier)
         return self.dropout(self.c_proj(gate_out * y))  # [B, T, C]
+
+
+@torch.no_grad()
+def offset_embeddings(table: nn.Embedding, config: ModelConfig) -> None:
+    table.weight.add_(EMBEDDING_OFFSET * config.std_of("wte"))
 
 
 class ConvolutionBlock(nn.Module):
