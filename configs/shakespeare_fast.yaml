@@ -1,27 +1,30 @@
 # yaml-language-server: $schema=config.schema.json
-# The loss of nanoGPT's CPU recipe, in a few seconds.
+# The bits per byte of nanoGPT's CPU recipe, in about the time that it takes to import PyTorch.
 data:
   source: tinyshakespeare
+  tokenizer: bpe
+  vocab_size: 1024
 model:
-  arch: modern
-  n_layer: 2
+  arch: hybrid
+  layer_pattern: c  # half a second is too short for attention to learn anything
+  n_layer: 1
   n_head: 1
-  n_embd: 64
-  block_size: 64
+  n_embd: 48
+  block_size: 32
 optimizer:
   name: muon
-  learning_rate: 0.025
-  lr_scale: {embedding: 0.5, head: 0.3, vector: 3}
-  betas: [0.6, 0.9]  # a short run has no time for long averages
+  learning_rate: 0.03
+  lr_scale: {embedding: 3, vector: 2}
+  betas: [0.5, 0.95]  # a short run has no time for long averages
   momentum: 0.8
-  weight_decay: 0.05
+  weight_decay: 0
   schedule: wsd
-  warmup_iters: 3
-  decay_fraction: 0.6
+  warmup_iters: 2
+  decay_fraction: 0.7
   min_lr_fraction: 0
 trainer:
-  max_iters: 320  # Shakespeare needs fewer, but code or Chinese does not
-  batch_size: 16
+  max_iters: 60
+  batch_size: 32
   eval_tokens: 4096
 sample:
-  max_new_tokens: 120
+  max_new_tokens: 60

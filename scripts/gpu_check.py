@@ -63,13 +63,18 @@ def main() -> None:
         print(f"ratio: {speeds['ours'] / speeds['nanogpt']:.2f}")
 
         harness.give_nanogpt(corpus)
+        tokens = harness.mingpt("prepare", "shakespeare_best", f"data.source={corpus}")[1]
+        characters = 0.1 * corpus.stat().st_size / tokens["val_tokens"]  # in a token
         train = ["-m", "mingpt", "train", "shakespeare_best", f"data.source={corpus}"]
         commands = {
             "nanogpt": ["train.py", "config/train_shakespeare_char.py", *theirs],
             "ours": [*train, "trainer.eval_tokens=200000", *ours],  # the whole split
         }
         for who, command in commands.items():
-            result = time_to_loss(harness, who, command, target)
+            # Our loss is per token, and nanoGPT's is per character.
+            result = time_to_loss(
+                harness, who, command, target * (characters if who == "ours" else 1)
+            )
             print(f"Shakespeare to {target}, {who}: {result}", flush=True)
     sys.exit(tests.returncode)
 

@@ -11,8 +11,9 @@ TOKENS_PER_PARAMETER = 4.5  # the best ratio in runs of seconds or minutes
 MAX_PASSES = 16  # even with regularisation, more passes over a text gain next to nothing
 MIN_STEPS = 100
 MAX_MICRO_BATCH_TOKENS = 2**14
-SHAPES = [(2, 64), (2, 96), (2, 128), (3, 128), (3, 160), (3, 192), (4, 256), (6, 320), (6, 384)]
-SHAPES += [(8, 512), (12, 768), (16, 1024), (24, 1536)]  # (layers, width)
+# Layers and width.
+SHAPES = [(2, 64), (2, 96), (2, 128), (4, 128), (4, 192), (6, 256), (8, 384), (10, 512), (12, 768)]
+SHAPES += [(16, 1024), (24, 1536)]
 
 
 @dataclass(frozen=True)
@@ -28,9 +29,14 @@ class Shape:
         return self.width // (32 if self.width % 64 else 64)
 
     @property
+    def mlp_ratio(self) -> float:
+        return 1.0 if self.layers <= 2 else 1.5
+
+    @property
     def parameters(self) -> int:
         """Those that each token is multiplied by: a hybrid's blocks, and the head."""
-        return (7 * self.layers * self.width + self.vocab_size) * self.width
+        block = int((4 + 3 * self.mlp_ratio) * self.width**2)
+        return self.layers * block + self.vocab_size * self.width
 
     @property
     def learning_rate(self) -> float:
@@ -55,12 +61,10 @@ def vocabulary_for(compute: float, size: int) -> int:
 
 
 def shape_for(compute: float, vocab_size: int) -> Shape:
-    context = 64 if compute < 5e12 else _power_of_two(128 * max(1, compute / 1.5e13) ** 0.25)
-    step_tokens = _power_of_two(2048 * (compute / 2e12) ** 0.27)
+    context = 64 if compute < 5e11 else _power_of_two(128 * max(1, compute / 1.5e13) ** 0.3)
+    step_tokens = 1024 if compute < 5e11 else _power_of_two(2048 * max(1, compute / 1.2e13) ** 0.3)
     wanted = tokens_for(compute) / TOKENS_PER_PARAMETER
-    shapes = (
-        Shape(*size, vocab_size, min(context, 1024), max(1024, step_tokens)) for size in SHAPES
-    )
+    shapes = (Shape(*size, vocab_size, min(context, 1024), step_tokens) for size in SHAPES)
     return min(shapes, key=lambda shape: abs(math.log(shape.parameters / wanted)))
 
 

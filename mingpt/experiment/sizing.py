@@ -96,6 +96,8 @@ class Sizing:
         width = 2 * heads * math.ceil(shape.width / (2 * heads))  # RoPE needs pairs of channels
         sizes = {"n_layer": (shape.layers, reason), "n_head": (heads, ""), "n_embd": (width, "")}
         plan.choose_together({f"model.{key}": choice for key, choice in sizes.items()})
+        if plan.config(is_draft=True).model.arch == "hybrid":
+            plan.choose("model.mlp_ratio", shape.mlp_ratio)
 
     def _choose_batch(self, shape: Shape, corpus: Corpus) -> float:
         """Return the mean number of tokens in a step."""

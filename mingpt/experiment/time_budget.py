@@ -70,8 +70,16 @@ def seconds_per_step(trainer: Trainer, seconds: float) -> float:
 
 def flops_per_second(shape: Shape, settings: TrainerConfig) -> float:
     """How fast this machine trains a hybrid of this shape, on the device that `settings` names."""
-    sizes = {"n_layer": shape.layers, "n_head": shape.heads, "n_embd": shape.width}
-    sizes |= {"vocab_size": shape.vocab_size, "block_size": shape.context}
+    sizes: dict[str, float] = {
+        "n_layer": shape.layers,
+        "n_head": shape.heads,
+        "n_embd": shape.width,
+    }
+    sizes |= {
+        "vocab_size": shape.vocab_size,
+        "block_size": shape.context,
+        "mlp_ratio": shape.mlp_ratio,
+    }
     rows = min(shape.step_tokens, MAX_MICRO_BATCH_TOKENS) // shape.context
     trainer = settings.model_dump(include={"device", "precision", "kernels"}) | {"batch_size": rows}
     config = Config.model_validate(

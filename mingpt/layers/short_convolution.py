@@ -10,7 +10,7 @@ from mingpt.layers.kv_cache import KVCache
 from mingpt.layers.position_ids import delayed
 
 TAPS = 3  # a position, and the two before it
-EMBEDDING_OFFSET = 0.7  # in standard deviations
+EMBEDDING_OFFSET = 0.6  # in standard deviations
 
 
 class ShortConvolution(nn.Module):
@@ -40,8 +40,8 @@ class ShortConvolution(nn.Module):
             if layer.bias is not None:
                 nn.init.zeros_(layer.bias)
         mean_after_norm = EMBEDDING_OFFSET / math.hypot(1, EMBEDDING_OFFSET)
-        self.c_in.weight[: 2 * C].mul_(0.3).add_(1 / (C * mean_after_norm))
-        for tap, std in zip(self.taps.view(TAPS, C), (0.17, 1.15, 0.17), strict=True):
+        self.c_in.weight[: 2 * C].mul_(0.2).add_(1 / (C * mean_after_norm))
+        for tap, std in zip(self.taps.view(TAPS, C), (0.12, 1.45, 0.12), strict=True):
             nn.init.normal_(tap, std=std)
 
     def forward(self, x: Tensor, cache: KVCache | None = None) -> Tensor:
