@@ -253,8 +253,8 @@ class TrainerConfig(Section):
     """`auto`, `cpu`, `mps`, `cuda` or `cuda:N`."""
     precision: Literal["auto", "float32", "bfloat16", "float16"] = "auto"
     """The precision of matrix products. Weights and optimiser state stay in float32."""
-    kernels: Literal["auto", "plain"] = "auto"
-    """`auto` swaps in faster kernels for the same maths. `plain` runs model.py as it is written."""
+    kernels: Literal["auto", "plain", "v1"] = "auto"
+    """Faster kernels for the same maths, none, or those with which a run of mingpt 0.1 resumes."""
     compile: bool = False
     """Run the model through `torch.compile`."""
     activation_checkpointing: bool = False

@@ -1,7 +1,7 @@
 """How a training step runs on this machine: device, precision, kernels and ranks."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from mingpt.data.batches import Batch
 from mingpt.errors import UserError
 from mingpt.hardware import devices, processor
 from mingpt.hardware.kernels import choose_kernels
+from mingpt.hardware.kernels.head import can_fuse_head, fused_head
 from mingpt.hardware.memory import TRAINING_ADVICE, explaining_out_of_memory
 from mingpt.hardware.neighbours import yielding_to_busy_neighbours
 from mingpt.hardware.ranks import Ranks
@@ -92,9 +93,16 @@ class Engine:
             self.scaler.update()
             self.has_overflowed = self.scaler.get_scale() < scale
 
+    @property
+    def fuses_head(self) -> bool:
+        settings = self.config.trainer
+        # In float16, the gradient must be scaled before it is computed, or small parts are lost.
+        is_suited = not settings.compile and not self.scaler.is_enabled()
+        return settings.kernels == "auto" and is_suited and can_fuse_head(self.model)
+
     def forward(self, x: Tensor, y: Tensor) -> Tensor:
         """The loss of `model(x, y)`, computed in the run's precision."""
-        with self.runtime.autocast():
+        with self.runtime.autocast(), fused_head(self.model) if self.fuses_head else nullcontext():
             loss = self._wrapped(x, y)[1]
         if self.ranks.count > 1 or self.scaler.is_enabled():
             # The ranks' gradients are averaged, whereas their shares of the batch must be summed.

@@ -141,6 +141,9 @@ def _kernels_of_a_step(trainer: Trainer, batch: Batch) -> Row:
     x, y = runtime.to_device(batch.x), runtime.to_device(batch.y)
     with runtime.autocast(), watching_kernels(model.train()) as names:
         model(x, y)
+    if trainer.engine.fuses_head:
+        names.pop("chunked cross-entropy", None)
+        names["fused head and loss"] = None
     with runtime.autocast(), explicit_attention(model):
         loss = model(x, y)[1]
     loss.backward()

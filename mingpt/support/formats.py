@@ -8,7 +8,7 @@ RUN_CONFIG_HEADER = "# The resolved config of a mingpt run.\n"
 
 # A stored config spells out every key that its format had. For the keys that came later, these
 # values, in place of the defaults, describe what format 1 did.
-FORMAT_1_SETTINGS: dict[str, Any] = {"data.version": 1}
+FORMAT_1_SETTINGS: dict[str, Any] = {"data.version": 1, "trainer.kernels": "v1"}
 
 
 def upgrade_config(values: dict[str, Any]) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
-from conftest import assert_same_weights, prose, random_gpt, write
+from conftest import ROOT, assert_same_weights, prose, random_gpt, write
 from torch import nn
 from torch.nn import functional as F
 from torch.testing import assert_close
@@ -21,6 +21,7 @@ from mingpt.hardware.kernels import attention
 from mingpt.hardware.kernels.dropout import FastDropout
 from mingpt.hardware.kernels.linear import OneDNNLinear, padded_linear
 from mingpt.hardware.kernels.loss import ChunkedTokenLoss
+from mingpt.hardware.kernels.norm import FastRMSNorm
 from mingpt.hardware.kernels.packed import PackedLinear
 from mingpt.trainer import Trainer
 
@@ -65,6 +66,51 @@ def test_chunked_cross_entropy_equals_torch(dtype):
     assert "Chunked" in ours.grad_fn.next_functions[0][0].name()
     assert_close(ours, theirs)
     assert_close(*(torch.autograd.grad(3 * loss, logits) for loss in (ours, theirs)))
+
+
+@pytest.mark.parametrize("shape", [(3, 7, 48), (2, 5, 3, 16)])
+@pytest.mark.parametrize("frozen", [False, True])
+def test_fused_rms_norm_equals_torch(shape, frozen):
+    norm = FastRMSNorm(shape[-1], eps=1e-5).requires_grad_(not frozen)
+    norm.weight.data.normal_()
+    x = (torch.randn(shape) + 0.5).transpose(1, -2).requires_grad_()
+    ours, theirs = norm(x), nn.RMSNorm.forward(norm, x)
+    assert "FusedRMSNorm" in ours.grad_fn.name()
+    assert_close(ours, theirs)
+    grad, inputs = torch.randn(x.shape), [x] if frozen else [x, norm.weight]
+    assert_close(*(torch.autograd.grad(y, inputs, grad) for y in (ours, theirs)))
+
+
+def wide_vocabulary_trainer(tie_head=False, **settings):
+    """1,280 positions, so several chunks, of which a third have no target."""
+    x = torch.randint(600, (80, 16), generator=torch.Generator().manual_seed(0))
+    y = x.roll(-1, 1).where(x % 3 > 0, -1)
+    settings = {"batch_size": 80, "precision": "float32", "device": "cpu"} | settings
+    model = random_gpt("llama", vocab_size=600, tie_head=tie_head)
+    return Trainer(model, list(zip(x, y, strict=True)), {"trainer": settings})
+
+
+@pytest.mark.parametrize("tie_head", [False, True])
+@pytest.mark.parametrize("precision, limit", [("float32", 1e-5), ("bfloat16", 0.05)])
+def test_the_fused_head_gives_the_plain_loss_and_gradients(onednn, tie_head, precision, limit):
+    fused = wide_vocabulary_trainer(tie_head, precision=precision)
+    plain = wide_vocabulary_trainer(tie_head, kernels="plain")
+    assert fused.engine.fuses_head and not plain.engine.fuses_head
+    fused.train_step(), plain.train_step()
+    assert_close(fused.loss, plain.loss, rtol=limit, atol=0)
+    for ours, theirs in zip(fused.model.parameters(), plain.model.parameters(), strict=True):
+        assert (ours.grad - theirs.grad).norm() < limit * theirs.grad.norm()
+    assert fused.model(fused.batch.x)[0].shape == (80, 16, 600)
+
+
+def test_a_hook_still_sees_the_logits_and_a_run_of_format_1_keeps_its_kernels():
+    trainer, shapes = wide_vocabulary_trainer(), []
+    trainer.model.lm_head.register_forward_hook(lambda _, __, y: shapes.append(y.shape))
+    trainer.train_step()
+    assert shapes == [(80, 16, 600)]
+    old = wide_vocabulary_trainer(kernels="v1")
+    assert not old.engine.fuses_head and type(old.model.ln_f) is nn.RMSNorm
+    assert mingpt.load(ROOT / "tests/format_1/run").config.trainer.kernels == "v1"
 
 
 def test_padding_the_vocabulary_leaves_no_trace():

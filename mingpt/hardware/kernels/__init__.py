@@ -15,17 +15,22 @@ from mingpt.hardware.kernels.attention import FusedAttentionCore
 from mingpt.hardware.kernels.dropout import FastDropout
 from mingpt.hardware.kernels.linear import FastLinear
 from mingpt.hardware.kernels.loss import ChunkedTokenLoss
+from mingpt.hardware.kernels.norm import FastRMSNorm
+from mingpt.layers.block_variants import BLOCK_VARIANTS
 from mingpt.layers.lora import LoRALinear
-from mingpt.model import GPT, MLP, AttentionCore, CausalSelfAttention, TokenLoss
+from mingpt.layers.short_convolution import ShortConvolution
+from mingpt.model import GPT, MLP, AttentionCore, Block, CausalSelfAttention, TokenLoss
 
 FAST: dict[type[nn.Module], type[nn.Module]] = {
     nn.Linear: FastLinear,
     nn.Dropout: FastDropout,
+    nn.RMSNorm: FastRMSNorm,
     AttentionCore: FusedAttentionCore,
     TokenLoss: ChunkedTokenLoss,
 }
 PLAIN = {fast: plain for plain, fast in FAST.items()}
-OUR_MODULES = (GPT, CausalSelfAttention, AttentionCore, MLP, LoRALinear)
+OUR_MODULES: tuple[type, ...] = (GPT, Block, CausalSelfAttention, AttentionCore, MLP)
+OUR_MODULES += (*BLOCK_VARIANTS, ShortConvolution, LoRALinear)
 
 
 def choose_kernels(model: nn.Module, config: Config, among: set[nn.Module] | None = None) -> None:
@@ -39,6 +44,8 @@ def choose_kernels(model: nn.Module, config: Config, among: set[nn.Module] | Non
 
 def _wants_fast(plain: type[nn.Module], parent: nn.Module, config: Config) -> bool:
     if config.trainer.kernels == "plain":
+        return False
+    if plain is nn.RMSNorm and config.trainer.kernels == "v1":
         return False
     if plain is AttentionCore:
         return config.model.attention == "fused"

@@ -42,7 +42,7 @@ class InferenceKernels:
             if type(module) in (nn.Linear, FastLinear) and module in copies
         }
         if self.precision == "float32":
-            is_wanted = for_decoding and config.trainer.kernels == "auto"
+            is_wanted = for_decoding and config.trainer.kernels != "plain"
             layers = _worth_packing_in_float32(layers) if is_wanted else {}
         with self._lock:
             for name, layer in layers.items():
