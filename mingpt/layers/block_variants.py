@@ -3,7 +3,8 @@
 from torch import nn
 
 from mingpt.config import ModelConfig
-from mingpt.layers.short_convolution import ConvolutionBlock, offset_embeddings
+from mingpt.layers.hybrid_start import start_hybrid
+from mingpt.layers.short_convolution import ConvolutionBlock
 from mingpt.layers.token_shift import TokenShiftBlock
 
 BLOCK_VARIANTS = (ConvolutionBlock, TokenShiftBlock)
@@ -17,7 +18,5 @@ def rewire_blocks(model: nn.Module, config: ModelConfig, plain: type[nn.Module])
             model.set_submodule(name, ConvolutionBlock(block, config))
         elif config.token_shift:
             model.set_submodule(name, TokenShiftBlock(block, config))
-    if "c" in config.layer_pattern and isinstance(
-        table := getattr(model, "wte", None), nn.Embedding
-    ):
-        offset_embeddings(table, config)
+    if "c" in config.layer_pattern:
+        start_hybrid(model, config)

@@ -32,7 +32,7 @@ class ShortConvolution(nn.Module):
 
         Attention needs just that in order to copy from its context, and a product of three random
         projections takes long to learn it. LFM2 has no biases to open the gates with, so they read
-        the mean of their input, which `offset_embeddings` makes a constant.
+        the mean of their input, which `hybrid_start.py` makes a constant.
         """
         C = config.n_embd
         for name, layer in (("c_in", self.c_in), ("c_proj", self.c_proj)):
@@ -52,11 +52,6 @@ class ShortConvolution(nn.Module):
         for tap, earlier in zip(earlier_taps, delayed(z, TAPS - 1, cache, self), strict=True):
             y = y.addcmul(tap, earlier)
         return self.dropout(self.c_proj(gate_out * y))  # [B, T, C]
-
-
-@torch.no_grad()
-def offset_embeddings(table: nn.Embedding, config: ModelConfig) -> None:
-    table.weight.add_(EMBEDDING_OFFSET * config.std_of("wte"))
 
 
 class ConvolutionBlock(nn.Module):
