@@ -11,9 +11,10 @@ model:
   n_head: 1
   n_embd: 48
   block_size: 32
+  embedding_init: counts  # of which token follows which
 optimizer:
   name: muon
-  learning_rate: 0.03
+  learning_rate: 0.02
   lr_scale: {embedding: 3, vector: 2}
   betas: [0.5, 0.95]  # a short run has no time for long averages
   momentum: 0.8
@@ -23,7 +24,7 @@ optimizer:
   decay_fraction: 0.7
   min_lr_fraction: 0
 trainer:
-  max_iters: 60
+  max_iters: 45
   batch_size: 32
   eval_tokens: 4096
 sample:

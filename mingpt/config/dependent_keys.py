@@ -78,6 +78,11 @@ CONDITIONS = {
     "model.embedding_std": Condition(
         ("model.tie_head", "model.arch"), lambda c: not c.model.tie_head, "model.tie_head is false"
     ),
+    "model.embedding_init": Condition(
+        ("model.tie_head", "model.arch", "model.class", "data.dataset"),
+        lambda c: c.can_start_from_counts,
+        "model.tie_head is false, and neither the model nor the data comes from a class",
+    ),
     "trainer.minutes": Condition(
         ("trainer.max_iters",), lambda c: c.trainer.is_length_open, "trainer.max_iters is left out"
     ),

@@ -95,6 +95,8 @@ class ModelConfig(Section):
     """That of the token embeddings. Null, or with a tied head: `init_std`."""
     output_init: Literal["scaled", "normal", "zero"] = "scaled"
     """How `c_proj` starts: divided by √(2·n_layer), like the rest, or (an untied head too) at 0."""
+    embedding_init: Literal["random", "counts"] = "random"
+    """`counts` starts the embeddings and the head from which tokens follow which in the data."""
     norm_eps: Positive = 1e-5
     """Added to the variance in every norm."""
     rope_base: Annotated[float, Field(ge=1)] = 10000.0
@@ -311,6 +313,10 @@ class Config(Section):
     sample: SampleConfig = Field(default_factory=SampleConfig)
     callbacks: list[Component] = []
     """Your own Callback classes."""
+
+    @property
+    def can_start_from_counts(self) -> bool:
+        return not (self.model.tie_head or self.model.class_ or self.data.dataset)
 
     def flat(self) -> dict[str, Any]:
         """Every value by its dotted key, such as 'model.n_layer'."""

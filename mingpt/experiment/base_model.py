@@ -22,6 +22,7 @@ IGNORED_BY_TRAINED_WEIGHTS = {
     "init_from",
     "init_std",
     "embedding_std",
+    "embedding_init",
     "qk_gain",
     "output_init",
 }

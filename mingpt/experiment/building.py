@@ -11,6 +11,7 @@ from mingpt.data.tokenizers import Tokenizer
 from mingpt.data.training_data import Data, load_data
 from mingpt.errors import UserError
 from mingpt.experiment.base_model import adopt_base_model
+from mingpt.experiment.counted_start import start_from_counts
 from mingpt.experiment.time_budget import with_measured_length
 from mingpt.hardware import devices, memory
 from mingpt.hardware.ranks import Ranks, count_ranks
@@ -72,6 +73,8 @@ def build(config: Config, saved: Checkpoint | None = None) -> Experiment:
 
     seed_everything(derive_seed(config.seed))
     model = build_model(config.model, initialise=start is None)
+    if config.model.embedding_init == "counts" and config.can_start_from_counts and not start:
+        start_from_counts(model, data.train.ids)
     if start and not saved:
         load_weights(model, start.weights)
     if config.model.lora:

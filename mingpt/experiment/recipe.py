@@ -7,7 +7,7 @@ serves every machine. docs/performance.md says what its constants were fitted to
 import math
 from dataclasses import dataclass
 
-TOKENS_PER_PARAMETER = 4.5  # the best ratio in runs of seconds or minutes
+TOKENS_PER_PARAMETER = 3.5  # the best ratio in runs of seconds or minutes
 MAX_PASSES = 16  # even with regularisation, more passes over a text gain next to nothing
 MIN_STEPS = 100
 MAX_MICRO_BATCH_TOKENS = 2**14
@@ -26,7 +26,8 @@ class Shape:
 
     @property
     def heads(self) -> int:
-        return self.width // (32 if self.width % 64 else 64)
+        """A head tells tokens apart by its own channels alone, so it gets up to 128 of them."""
+        return math.ceil(self.width / 128)
 
     @property
     def mlp_ratio(self) -> float:
@@ -40,7 +41,7 @@ class Shape:
 
     @property
     def learning_rate(self) -> float:
-        return float(f"{1.1 / self.width:.2g}")
+        return float(f"{1 / self.width:.2g}")
 
 
 def compute_for(tokens: float) -> float:
@@ -61,8 +62,8 @@ def vocabulary_for(compute: float, size: int) -> int:
 
 
 def shape_for(compute: float, vocab_size: int) -> Shape:
-    context = 64 if compute < 5e11 else _power_of_two(128 * max(1, compute / 1.5e13) ** 0.3)
-    step_tokens = 1024 if compute < 5e11 else _power_of_two(2048 * max(1, compute / 1.2e13) ** 0.3)
+    context = 128 if compute < 1e12 else _power_of_two(256 * max(1, compute / 5e13) ** 0.3)
+    step_tokens = 1024 if compute < 1e12 else _power_of_two(2048 * max(1, compute / 1.2e13) ** 0.3)
     wanted = tokens_for(compute) / TOKENS_PER_PARAMETER
     shapes = (Shape(*size, vocab_size, min(context, 1024), step_tokens) for size in SHAPES)
     return min(shapes, key=lambda shape: abs(math.log(shape.parameters / wanted)))

@@ -109,6 +109,8 @@ class Preflight:
             loss = float(self.model(batch.x, batch.y)[1])
         if self.config.model.init_from:
             return Check(name, None, f"{loss:.3f}, from trained weights")
+        if self.config.model.embedding_init == "counts":
+            return Check(name, None, f"{loss:.3f}, from a table of counts")
         advice = "Too high: lower model.init_std. Too low: the targets may be visible in the input."
         is_near = -0.1 * uniform < loss - uniform < max(0.3, 0.15 * uniform)
         return Check(name, is_near, f"{loss:.3f}, and ln V = {uniform:.3f}", advice)

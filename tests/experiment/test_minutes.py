@@ -14,6 +14,7 @@ from mingpt.config import load_config
 from mingpt.errors import Interrupted, UserError
 from mingpt.experiment import recipe, sizing, time_budget
 from mingpt.hardware import neighbours
+from mingpt.inference.network import size_of
 from mingpt.support import quota
 from mingpt.trainer import Trainer
 
@@ -66,7 +67,7 @@ def test_more_time_or_a_faster_machine_buys_a_larger_model(command, monkeypatch)
 
     short, long, fast = config("a", 0.2, 1e11), config("b", 2, 1e11), config("c", 0.2, 1.3e12)
     assert (short.trainer.minutes, short.model.arch, short.data.tokenizer) == (0.2, "hybrid", "bpe")
-    assert short.model.n_embd < long.model.n_embd == fast.model.n_embd
+    assert size_of(short.model) < size_of(long.model) == size_of(fast.model)
     assert short.optimizer.weight_decay < long.optimizer.weight_decay
     assert "FLOP/s" in Path("projects/a/config.yaml").read_text("utf-8")
 
@@ -84,7 +85,7 @@ def test_little_text_takes_less_time_is_regularised_and_exports(command):
 @pytest.mark.parametrize("exponent", range(9, 20))
 def test_the_rule_gives_a_sound_model_at_any_compute(exponent):
     shape = recipe.shape_for(10.0**exponent, recipe.vocabulary_for(10.0**exponent, 10**10))
-    assert shape.width // shape.heads in (32, 64) and shape.step_tokens >= 4 * shape.context
+    assert shape.width // shape.heads in (64, 96, 128) and shape.step_tokens >= 4 * shape.context
     if exponent >= 12:
         assert 2 < 10.0**exponent / (6 * shape.parameters**2) < 10  # tokens for each parameter
 
