@@ -22,7 +22,7 @@ def start_hybrid(model: Any, config: ModelConfig) -> None:
     if not isinstance(getattr(model, "wte", None), nn.Embedding):
         return
     model.wte.weight.add_(EMBEDDING_OFFSET * config.std_of("wte"))
-    first, second, *_ = [*getattr(model, "h", ()), None, None]
+    first, second, *_ = list(getattr(model, "h", [])) + [None, None]
     c_attn = getattr(getattr(second, "attn", None), "c_attn", None)
     if not isinstance(first, ConvolutionBlock) or c_attn is None or config.attention_class:
         return

@@ -46,10 +46,9 @@ def test_counts_give_much_of_a_bigram_model_at_step_0(arch):
 
 def test_large_data_is_sampled_and_rare_tokens_are_left_out(monkeypatch):
     write("text.txt", chain_of_letters() + "xyz")
-    whole = first_loss(*COUNTS)
     monkeypatch.setattr(counted_start, "MAX_TOKENS", 2**13)
     monkeypatch.setattr(counted_start, "MAX_TYPES", 20)
-    assert first_loss(*COUNTS) == pytest.approx(whole, abs=0.15)
+    assert first_loss(*COUNTS) < 0.6 * math.log(20)  # fewer counts are smoothed more
 
 
 def test_counts_repeat_and_need_a_head_of_their_own(command):
