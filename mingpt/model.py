@@ -27,15 +27,15 @@ class CausalSelfAttention(nn.Module):
     def __init__(self, config: ModelConfig) -> None:
         super().__init__()
         self.config = config
-        C = config.n_embd
-        self.c_attn = nn.Linear(C, sum(config.qkv_widths), bias=config.bias)  # C to 3C: q, k and v
+        C, H, D = config.n_embd, config.n_head, config.head_size
+        self.c_attn = nn.Linear(C, sum(config.qkv_widths), config.has_qkv_bias)  # C to 3C: q, k, v
         self.q_norm, self.k_norm, self.rope = layers.query_key_parts(config)  # optional
         self.core = AttentionCore(config)
-        self.c_proj = nn.Linear(C, C, bias=config.bias)  # the output projection
+        self.c_proj = nn.Linear(H * D, C, bias=config.bias)  # the output projection
         self.dropout = nn.Dropout(config.dropout)
 
     def forward(self, x: Tensor, cache: KVCache | None = None) -> Tensor:
-        B, T, C = x.shape
+        B, T, _ = x.shape
         D = self.config.head_size
         q, k, v = self.c_attn(x).split(self.config.qkv_widths, dim=2)  # each [B, T, C]
         q, k, v = (z.view(B, T, -1, D).transpose(1, 2) for z in (q, k, v))  # each [B, H, T, D]
@@ -43,7 +43,7 @@ class CausalSelfAttention(nn.Module):
         if cache is not None:
             k, v = cache.update(self, k, v)  # prepend the keys and values of earlier positions
         y = self.core(q, k, v, self.score_bias(x, cache))  # [B, H, T, D]
-        y = y.transpose(1, 2).reshape(B, T, C)  # the heads side by side
+        y = y.transpose(1, 2).reshape(B, T, -1)  # [B, T, C]: the heads side by side
         return self.dropout(self.c_proj(y))  # [B, T, C]
 
     def score_bias(self, x: Tensor, cache: KVCache | None) -> Tensor | float:

@@ -99,7 +99,8 @@ class Progress(Callback):
         if self.speeds:
             speed = sorted(self.speeds)[len(self.speeds) // 2]
             parts = [duration(time.monotonic() - self.started), f"{scaled(speed)} tokens/s"]
-            if flops := speed * training_flops_per_token(trainer.model):
+            length = trainer.config.sequence_length
+            if flops := speed * training_flops_per_token(trainer.model, length):
                 parts.append(scaled(flops, "FLOP/s"))
                 if peak := trainer.runtime.peak_flops:
                     parts.append(f"{flops / (peak * trainer.ranks.count):.0%} of the cards' peak")

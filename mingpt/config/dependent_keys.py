@@ -15,6 +15,11 @@ class Condition:
 
 _OPTIMIZER = ("optimizer.name", "optimizer.class")
 _IS_OUR_GPT = Condition(("model.class",), lambda c: not c.model.class_, "model.class is null")
+_HAS_ROPE = Condition(
+    ("model.position", "model.arch"),
+    lambda c: c.model.position == "rope" or bool(c.model.init_from) or c.model.has_own_code,
+    "model.position is rope",
+)
 
 
 def _format_is(*formats: str) -> Condition:
@@ -65,10 +70,12 @@ CONDITIONS = {
         lambda c: not c.optimizer.has_own_schedule or not c.optimizer.warmup_iters,
         "the schedule is a built-in one. Your function is the whole schedule, warm-up included",
     ),
-    "model.rope_base": Condition(
-        ("model.position", "model.arch"),
-        lambda c: c.model.position == "rope" or bool(c.model.init_from) or c.model.has_own_code,
-        "model.position is rope",
+    "model.rope_base": _HAS_ROPE,
+    "model.rope_scaling": _HAS_ROPE,
+    "trainer.sequence_length": Condition(
+        ("model.block_size",),
+        lambda c: c.sequence_length == c.trainer.sequence_length or bool(c.model.init_from),
+        "it is at most model.block_size",
     ),
     "model.qk_gain": Condition(
         ("model.qk_norm", "model.norm_gain", "model.arch"),

@@ -35,6 +35,24 @@ class LoraConfig(Section):
     """The linear layers to adapt, by the end of their names, such as `attn.c_proj`."""
 
 
+class RopeScaling(Section):
+    """Llama 3's way to a longer context: RoPE's slow channels turn more slowly still."""
+
+    factor: Annotated[float, Field(ge=1)] = 8.0
+    """How many times more slowly."""
+    original_block_size: Count = 8192
+    """The context that the model had before."""
+    low_freq_factor: Positive = 1.0
+    """A channel that turns fewer times than this within that context is slowed in full."""
+    high_freq_factor: Positive = 4.0
+    """One that turns more often than this is left as it is."""
+
+    def conflicts(self) -> Iterator[Conflict]:
+        if self.high_freq_factor <= self.low_freq_factor:
+            keys = ("high_freq_factor", "low_freq_factor")
+            yield keys, "high_freq_factor must be above low_freq_factor"
+
+
 class ModelConfig(Section):
     """The network. The defaults shown are those of `arch: gpt2`."""
 
@@ -53,6 +71,8 @@ class ModelConfig(Section):
     """Fewer key and value heads than H give grouped-query attention. Null: H."""
     n_embd: Annotated[Count, Field(le=2**17)] = 128
     """C, the width of the residual stream."""
+    head_dim: Annotated[Count, Field(le=2**17)] | None = None
+    """D, the size of a head. Null: C / H."""
     block_size: Annotated[Count, Field(le=2**20)] = 128
     """T, the longest context in tokens."""
     window: Count | None = None
@@ -87,6 +107,8 @@ class ModelConfig(Section):
     """The MLP's inner width, as a multiple of C."""
     bias: bool = True
     """Biases in the blocks' linear layers and in LayerNorms."""
+    qkv_bias: bool = False
+    """A bias on queries, keys and values even without `bias`, as in Qwen2."""
     tie_head: bool = True
     """The head shares its matrix with the token embeddings."""
     init_std: Annotated[Positive, Field(le=100)] = 0.02
@@ -101,6 +123,8 @@ class ModelConfig(Section):
     """Added to the variance in every norm."""
     rope_base: Annotated[float, Field(ge=1)] = 10000.0
     """The longest wavelength of RoPE, roughly, in positions over 2π."""
+    rope_scaling: RopeScaling | None = None
+    """Stretch RoPE as Llama 3 does."""
     init_from: Name | None = None
     """Fine-tune this MODEL. It supplies the fields above and the tokenizer."""
     lora: LoraConfig | None = None
@@ -122,7 +146,7 @@ class ModelConfig(Section):
 
     @property
     def head_size(self) -> int:
-        return self.n_embd // self.n_head
+        return self.head_dim or self.n_embd // self.n_head
 
     @property
     def kv_heads(self) -> int:
@@ -134,7 +158,11 @@ class ModelConfig(Section):
 
     @property
     def qkv_widths(self) -> list[int]:
-        return [self.n_embd, self.kv_heads * self.head_size, self.kv_heads * self.head_size]
+        return [heads * self.head_size for heads in (self.n_head, self.kv_heads, self.kv_heads)]
+
+    @property
+    def has_qkv_bias(self) -> bool:
+        return self.bias or self.qkv_bias
 
     @property
     def fc_width(self) -> int:
@@ -174,7 +202,8 @@ class ModelConfig(Section):
         if self.n_embd % self.n_head:
             yield shape, f"n_embd ({self.n_embd}) must be a multiple of n_head ({self.n_head})"
         elif self.position == "rope" and self.head_size % 2:
-            yield shape, f"RoPE needs an even n_embd / n_head, not {self.head_size}"
+            size = "head_dim" if self.head_dim else "n_embd / n_head"
+            yield (*shape, "head_dim"), f"RoPE needs an even {size}, not {self.head_size}"
         if self.n_head % self.kv_heads:
             message = f"n_head ({self.n_head}) must be a multiple of n_kv_head ({self.kv_heads})"
             yield ("n_kv_head", "n_head"), message
@@ -231,6 +260,8 @@ class TrainerConfig(Section):
     """B, the examples of one step, over all devices."""
     micro_batch_size: Count | None = None
     """Run the batch in parts of this size, to fit memory. The maths stays the same."""
+    sequence_length: Count | None = None
+    """Train and validate on windows this long, while the model keeps its `block_size`."""
     grad_norm_clip: NonNegative | None = 1.0
     """The largest gradient norm. Null or 0: no clipping."""
     token_noise: BelowOne = 0.0
@@ -317,6 +348,11 @@ class Config(Section):
     @property
     def can_start_from_counts(self) -> bool:
         return not (self.model.tie_head or self.model.class_ or self.data.dataset)
+
+    @property
+    def sequence_length(self) -> int:
+        """The most tokens in one row of a batch."""
+        return min(self.trainer.sequence_length or self.model.block_size, self.model.block_size)
 
     def flat(self) -> dict[str, Any]:
         """Every value by its dotted key, such as 'model.n_layer'."""

@@ -27,15 +27,15 @@ def dataset_to_score(
     if block_size is not None and not 1 <= block_size <= longest:
         raise UserError(f"The block size must be from 1 to this model's {longest}.")
     chosen = load_config(config) if config else trained
-    chosen = chosen.with_values(
-        "model", block_size=block_size or min(longest, chosen.model.block_size)
-    )
+    length = block_size or min(longest, chosen.sequence_length)
+    chosen = chosen.with_values("model", block_size=length)
+    chosen = chosen.with_values("trainer", sequence_length=None)
     if encoding or (data is not None and not config):  # a new file need not be saved as the old
         checked = load_config(None, [f"data.encoding={encoding or 'utf-8'}"]).data.encoding
         chosen = chosen.with_values("data", encoding=checked)
 
     if data is not None:
-        dataset = _whole_file(data, chosen.data, tokenizer).dataset("val", chosen.model.block_size)
+        dataset = _whole_file(data, chosen.data, tokenizer).dataset("val", length)
         if not len(dataset):
             raise UserError(f"{data} has nothing to score: that needs 2 tokens or 1 example.")
         if isinstance(dataset, ExampleDataset):

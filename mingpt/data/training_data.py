@@ -33,7 +33,7 @@ def load_data(config: Config, tokenizer: Tokenizer | None = None) -> Data:
         description = f"{len(train):,} training and {len(val):,} validation examples"
         return Data(chosen, train, val, fingerprint_of(train, val), description)
     corpus = prepare(config.data, tokenizer)
-    train, val = both_sides(corpus, config.data, config.model.block_size)
+    train, val = both_sides(corpus, config.data, config.sequence_length)
     if isinstance(train, ExampleDataset) and isinstance(val, ExampleDataset):
         note_long_examples(train, val)
         unit = "conversations" if config.data.format == "chat" else config.data.format

@@ -18,7 +18,7 @@ def construct_datasets(config: Config, tokenizer: Tokenizer | None) -> tuple[Tok
 
     def construct(split: str) -> Any:
         seed_everything(derive_seed(config.seed, split == "val", 0, 0))
-        block_size = config.model.block_size
+        block_size = config.sequence_length
         return usercode.construct(component, split=split, config=config, block_size=block_size)
 
     train = whole = construct("train")

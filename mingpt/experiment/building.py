@@ -130,6 +130,6 @@ def _require_room_to_train(config: Config, device: torch.device) -> None:
         )
         per_layer = model.n_embd if trainer.activation_checkpointing else 16 * model.n_embd
         per_token = 2 * (model.n_layer * per_layer + 3 * model.vocab_size)
-        what = f"A batch of {rows} x {model.block_size} tokens"
-        needed = 4 * size + rows * model.block_size * per_token
+        what = f"A batch of {rows} x {config.sequence_length} tokens"
+        needed = 4 * size + rows * config.sequence_length * per_token
         memory.require_memory(needed, device, what, memory.TRAINING_ADVICE)

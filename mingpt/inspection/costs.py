@@ -5,17 +5,12 @@ from torch import nn
 from mingpt.model import GPT
 
 
-def training_flops_per_token(model: nn.Module) -> int:
+def training_flops_per_token(model: nn.Module, length: int) -> int:
     """Forward, the inputs' gradient and (unless frozen) the weights'. Zero for other models."""
     if not isinstance(model, GPT):
         return 0
     matrices = [layer.weight for layer in model.modules() if isinstance(layer, nn.Linear)]
     products = sum((6 if weight.requires_grad else 4) * weight.numel() for weight in matrices)
     config = model.config
-    return (
-        products
-        + 12
-        * sum(map(config.has_attention, range(config.n_layer)))
-        * config.n_embd
-        * config.block_size
-    )
+    layers = sum(map(config.has_attention, range(config.n_layer)))
+    return products + 12 * layers * config.n_head * config.head_size * length
