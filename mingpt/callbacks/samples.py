@@ -67,7 +67,7 @@ class Samples(Callback):
 
     def _show(self, trainer: Trainer, samples: list[Sample]) -> None:
         self.lm.kernels.forget()
-        lead_in = prompts.framed(self.options.prompt, self.lm.config)
+        lead_in = prompts.framed(self.options.prompt, self.lm.config, self.lm.tokenizer)
         separator = "\n" if self.lm.config.data.format == "lines" else "\n\n"
         for viewer in self.viewers if samples else ():
             viewer(trainer.step, separator.join(lead_in + sample.text for sample in samples))

@@ -39,8 +39,8 @@ class DataConfig(Section):
     """Files, folders or globs, or `tinyshakespeare`, `names` or `python-reference`."""
     format: Literal["text", "lines", "pairs", "chat"] = "text"
     """Running text, one example a line, prompts with responses, or conversations."""
-    tokenizer: Literal["char", "gpt2", "bpe"] = "char"
-    """Characters, GPT-2's vocabulary, or a byte-level one learned from the training split."""
+    tokenizer: Literal["char", "gpt2", "bpe", "imported"] = "char"
+    """Characters, GPT-2's tokens, byte pairs learned from the data, or those of `init_from`."""
     vocab_size: Annotated[Count, Field(ge=258, le=2**20)] = 2048
     """How many tokens `bpe` learns, at most."""
     val_fraction: Annotated[float, Field(gt=0, lt=1)] = 0.1
@@ -61,8 +61,8 @@ class DataConfig(Section):
     """The field that holds a conversation, likewise."""
     template: str | None = None
     """What the model reads before a response, with any `{field}`. Null: the prompt's fields."""
-    chat_template: str = "{role}:\n{content}"
-    """One turn of a conversation. The boundary token follows it."""
+    chat_template: str | None = None
+    """One turn, before its end token. Null: that of `init_from`, or `{role}:\\n{content}`."""
     system_prompt: str = ""
     """The system turn of conversations that have none, in training and when sampling."""
     dataset: Component | None = None
@@ -76,8 +76,9 @@ class DataConfig(Section):
             yield ("template",), "template needs {prompt}, or another field of the row"
         elif {"response", folded(self.response_field)} & (set(fields) - {"prompt"}):
             yield ("template",), "the response can only stand at the end of template"
-        before, _, after = self.chat_template.partition("{content}")
-        if "{role}" not in before or after or before == self.chat_template:
+        turn = self.chat_template
+        before, _, after = (turn or "").partition("{content}")
+        if turn is not None and ("{role}" not in before or after or before == turn):
             yield ("chat_template",), "chat_template needs {role}, and {content} at its end"
 
     @property
@@ -105,7 +106,8 @@ class DataConfig(Section):
 
     def turn_heading(self, role: str) -> str:
         """What stands before the content of a conversation's turn."""
-        return self.chat_template.removesuffix("{content}").replace("{role}", role)
+        turn = self.chat_template or "{role}:\n{content}"
+        return turn.removesuffix("{content}").replace("{role}", role)
 
 
 def as_list(sources: str | list[str] | None) -> list[str]:

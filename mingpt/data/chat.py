@@ -1,28 +1,17 @@
-"""Conversations: from the messages of a row, to turns, to the text that the model reads."""
+"""Conversations: from the messages of a row to turns."""
 
 import ast
 import json
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from contextlib import suppress
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
-from mingpt.config import DataConfig
 from mingpt.config.field_names import CONTENT, ROLES, folded
+from mingpt.data.chat_template import BadConversation, Turn
 from mingpt.data.readers.json_rows import is_conversation, speaker_of
 from mingpt.data.readers.rows import as_text, is_valid_unicode, plain_newlines
-from mingpt.data.tokenizers import BOUNDARY
-
-
-class Turn(NamedTuple):
-    role: str
-    content: str
-    is_trained: bool = False
-
-
-class BadConversation(ValueError):
-    pass
 
 
 def _parsed(value: Any) -> Any:
@@ -74,9 +63,8 @@ def _with_roles(item: Any) -> list[dict[str, Any]]:
         item = {folded(key): value for key, value in item.items()}
         if item.keys() & {"role", "from", "speaker"}:
             return [item]
-        if speakers := [
-            name for name in ROLES if item.get(name) is not None
-        ]:  # a user before an assistant
+        # ROLES has a user before an assistant.
+        if speakers := [name for name in ROLES if item.get(name) is not None]:
             return [{"role": name, "content": item[name]} for name in speakers]
     raise BadConversation("a message is not an object with a role and content")
 
@@ -109,27 +97,3 @@ def for_training(turns: list[Turn]) -> list[Turn]:
         if turn.role != "tool" and not turn.content.strip():
             raise BadConversation(f"a turn of the {turn.role} is empty")
     return turns
-
-
-def segments(turns: Sequence[Turn], config: DataConfig) -> list[str]:
-    """The conversation as text that the model is given and text that it writes, by turns.
-
-    Segments are tokenised apart. Every turn ends with the boundary token, and content that spells
-    that token is divided in the middle of it. So it stays text, and cannot end a turn.
-    """
-    if config.system_prompt and (not turns or turns[0].role != "system"):
-        turns = [Turn("system", config.system_prompt), *turns]
-    result = [""]
-    for role, content, is_trained in turns:
-        result[-1] += config.turn_heading(role)
-        if is_trained:
-            result.append("")
-        first, *others = content.split(BOUNDARY)
-        result[-1] += first
-        for text in others:
-            result[-1] += BOUNDARY[:2]
-            result += ["", BOUNDARY[2:] + text]
-        result[-1] += BOUNDARY
-        if is_trained:
-            result.append("")
-    return result

@@ -39,6 +39,11 @@ class Corpus:
     longest_response: int | None = None  # in tokens, without the boundary that ends it
     cuts_long_examples: bool = False
 
+    def example_lengths(self) -> Ids | None:
+        """In input tokens, over both sides. None for running text."""
+        sides = self.index.values() if self.index else ()
+        return np.concatenate([rows[:, 2] - rows[:, 0] - 1 for rows in sides]) if sides else None
+
     def dataset(self, side: str, block_size: int) -> TokenDataset:
         ids = self.ids[side]
         if not self.index:
@@ -58,6 +63,8 @@ def prepare(config: DataConfig, tokenizer: Tokenizer | None = None, whole: bool 
         files, val_files = ([f.path for f in side] for side in (sources.files, sources.val_files))
         return Corpus(*nanogpt.read(files, val_files, tokenizer))
 
+    if tokenizer is None and config.tokenizer == "imported":
+        raise UserError("data.tokenizer=imported needs the model to take it from: model.init_from.")
     if tokenizer is None and config.tokenizer == "gpt2":
         tokenizer = BPETokenizer.gpt2()
     splitter, key = _splitter(config, sources, tokenizer)
@@ -100,13 +107,12 @@ def _splitter(
     config: DataConfig, sources: Sources, tokenizer: Tokenizer | None
 ) -> tuple[Splitter, str]:
     """Also a key for the cache, which stands for the text that the splitter gives."""
-    nfc = tokenizer.nfc if tokenizer else config.version > 1
     settings = config.model_dump(exclude={"source", "val_source", "tokenizer", "vocab_size"})
     sides = (sources.files, sources.val_files)
     contents = [identify([file.path for file in side]) for side in sides]
     are_named = [file.is_named for side in sides for file in side]
-    splitter = (Version1Splitter if config.version == 1 else Splitter)(config, sources, nfc)
-    return splitter, digest(LAYOUT_VERSION, settings, nfc, contents, are_named)
+    splitter = (Version1Splitter if config.version == 1 else Splitter)(config, sources, tokenizer)
+    return splitter, digest(LAYOUT_VERSION, settings, splitter.nfc, contents, are_named)
 
 
 def _note_what_was_left_out(summary: dict[str, Any], sources: Sources, config: DataConfig) -> None:

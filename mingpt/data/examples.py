@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 
 from mingpt.config import DataConfig
 from mingpt.config.template import Template
-from mingpt.data import chat
+from mingpt.data import chat, framing
+from mingpt.data.chat_template import BadConversation
 from mingpt.data.columns import MissingField, PairColumns, messages_of, text_column
 from mingpt.data.readers import TABLE_READERS, table_kind
 from mingpt.data.readers.rows import Rows
 from mingpt.data.readers.text import pieces_in_nfc, read_pieces, read_whole_lines
 from mingpt.data.sources import SourceFile
-from mingpt.data.tokenizers import BOUNDARY, to_nfc
+from mingpt.data.tokenizers import BOUNDARY, Tokenizer, to_nfc
 from mingpt.errors import UserError
 
 MAX_HELD_CHARACTERS = 2**22  # a longer text file is read twice: first to find its length
@@ -50,8 +51,9 @@ class Tally:
 class Reader:
     """One pass over files. Rows that lack a value are skipped, and counted in `tally`."""
 
-    def __init__(self, config: DataConfig, nfc: bool) -> None:
+    def __init__(self, config: DataConfig, nfc: bool, tokenizer: Tokenizer | None = None) -> None:
         self.config, self.nfc = config, nfc
+        self.tokenizer = tokenizer  # a trained model's, which may bring a chat template
         self.tally = Tally()
         self.absent_fields: dict[str, MissingField | None] = {}  # of the template; None once seen
 
@@ -183,13 +185,13 @@ class Reader:
         for index, messages in enumerate(messages_of(rows, first_rows, self.config)):
             try:
                 turns = chat.for_training(chat.read_turns(messages))
-            except chat.BadConversation as error:
-                rows.problems.setdefault(index, str(error))
-            if index not in rows.problems:
                 content = "".join([turn.content for turn in turns])
                 if self.nfc and not content.isascii():  # first, as it could complete a boundary
                     turns = [turn._replace(content=to_nfc(turn.content)) for turn in turns]
                     content = to_nfc(content)
-                segments = chat.segments(turns, self.config)[:-1]  # without the next, empty one
+                segments = framing.training_segments(turns, self.config, self.tokenizer)
+            except BadConversation as error:
+                rows.problems.setdefault(index, str(error))
+            if index not in rows.problems:
                 examples.append((content, self._normalised(segments)))
         return examples

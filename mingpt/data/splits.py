@@ -9,7 +9,7 @@ from typing import NamedTuple
 from mingpt.config import DataConfig
 from mingpt.data.examples import Document, Reader, Segments, Tally
 from mingpt.data.sources import Sources
-from mingpt.data.tokenizers import BOUNDARY, safe_chunks
+from mingpt.data.tokenizers import BOUNDARY, Tokenizer, safe_chunks
 from mingpt.errors import UserError
 
 SIDES = ("train", "val")
@@ -30,7 +30,7 @@ class Chunk(NamedTuple):
 
     @property
     def text(self) -> str:
-        """All the segments, with a boundary between them so that they are tokenised apart."""
+        """All the segments, with a boundary between them so that no token is learned across."""
         return BOUNDARY.join(chain.from_iterable(self.examples))
 
 
@@ -44,12 +44,13 @@ class Splitter:
 
     reader_class = Reader
 
-    def __init__(self, config: DataConfig, sources: Sources, nfc: bool) -> None:
-        self.config, self.sources, self.nfc = config, sources, nfc
+    def __init__(self, config: DataConfig, sources: Sources, tokenizer: Tokenizer | None) -> None:
+        self.config, self.sources, self.tokenizer = config, sources, tokenizer
+        self.nfc = tokenizer.nfc if tokenizer else config.version > 1
         self.tally = Tally()  # of the latest call of `chunks`
 
     def new_reader(self) -> Reader:
-        return self.reader_class(self.config, self.nfc)
+        return self.reader_class(self.config, self.nfc, self.tokenizer)
 
     def chunks(self) -> Iterator[Chunk]:
         reader = self.new_reader()

@@ -6,16 +6,17 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack
-from itertools import chain, repeat
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from mingpt.config import DataConfig
 from mingpt.data.cache import write_json
 from mingpt.data.examples import Segments
+from mingpt.data.framing import models_template
 from mingpt.data.splits import SIDES, Chunk, Splitter, content_hash
-from mingpt.data.tokenizers import BOUNDARY, Ids, Tokenizer
+from mingpt.data.tokenizers import BOUNDARY, BPETokenizer, Ids, Tokenizer
 from mingpt.support.files import digest
 from mingpt.support.quota import usable_cores
 from mingpt.support.terminal import progress_bar
@@ -42,10 +43,13 @@ def write_token_files(folder: Path, splitter: Splitter, tokenizer: Tokenizer) ->
         advance = stack.enter_context(progress_bar("Tokenising", splitter.sources.size))
         names = [f"{side}.{suffix}" for side in SIDES for suffix in ("bin", "index", "targets")]
         files = {name: stack.enter_context((folder / name).open("wb")) for name in names}
-        for (side, examples), ids in _encode_in_parallel(splitter.chunks(), tokenizer):
+        chunks = _encode_in_parallel(splitter.chunks(), tokenizer, splitter.config)
+        for (side, examples), (ids, lengths) in chunks:
             if data_format != "text":
                 assert tokenizer.boundary is not None
-                ids, spans, is_target, longest = _lay_out(ids, examples, tokenizer.boundary)
+                ids, spans, is_target, longest = _lay_out(
+                    ids, lengths, examples, tokenizer.boundary
+                )
                 longest_response = max(longest_response, longest)
                 files[f"{side}.index"].write((spans + counts[side]).astype("int64").tobytes())
                 hashes[side].update(np.diff(spans).astype("int64").tobytes())
@@ -82,46 +86,51 @@ def _tally_as_json(splitter: Splitter) -> dict[str, Any]:
 
 
 def _encode_in_parallel(
-    chunks: Iterable[Chunk], tokenizer: Tokenizer
-) -> Iterator[tuple[Chunk, Ids]]:
-    """In order, with few chunks in memory. Threads suffice, as tiktoken releases the GIL."""
+    chunks: Iterable[Chunk], tokenizer: Tokenizer, config: DataConfig
+) -> Iterator[tuple[Chunk, tuple[Ids, Ids]]]:
+    """Each chunk's ids and its segments' lengths, in order, with few chunks in memory.
+
+    Threads suffice, as the tokenizers release the GIL.
+    """
     workers = usable_cores()
     own = threading.local()
 
-    def encode(text: str) -> Ids:
+    def encode(chunk: Chunk) -> tuple[Ids, Ids]:
         if not vars(own):  # threads that share one tiktoken encoder wait for each other
-            own.tokenizer = Tokenizer.from_dict(tokenizer.to_dict())
-        if tokenizer.boundary is None:  # it was learned from one document, and now meets more
-            text = text.replace(BOUNDARY, "\n")
-        return own.tokenizer.encode_array(text)
+            is_shared = not isinstance(tokenizer, BPETokenizer)
+            own.tokenizer = tokenizer if is_shared else Tokenizer.from_dict(tokenizer.to_dict())
+        if config.format != "text":
+            with_start = not models_template(config, tokenizer)  # that spells its own
+            return own.tokenizer.encode_segments(chunk.examples, with_start)
+        # Without a boundary, it was learned from one document and now meets more.
+        text = chunk.text.replace(BOUNDARY, "\n") if tokenizer.boundary is None else chunk.text
+        ids = own.tokenizer.encode_array(text)
+        return ids, np.array([len(ids)])
 
-    pending: deque[tuple[Chunk, Future[Ids]]] = deque()
+    pending: deque[tuple[Chunk, Future[tuple[Ids, Ids]]]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for chunk in chunks:
-            pending.append((chunk, pool.submit(encode, chunk.text)))
+            pending.append((chunk, pool.submit(encode, chunk)))
             if len(pending) > 3 * workers:
                 oldest, ids = pending.popleft()
                 yield oldest, ids.result()
         yield from ((chunk, ids.result()) for chunk, ids in pending)
 
 
-def _lay_out(ids: Ids, examples: list[Segments], boundary: int) -> _Examples:
-    """Take out the boundaries that kept the segments apart, and find where everything stands.
+def _lay_out(ids: Ids, lengths: Ids, examples: list[Segments], boundary: int) -> _Examples:
+    """Find where each example and its targets stand, from the lengths of the segments.
 
     A boundary goes in front, because an example without a prompt starts on the one before it.
     """
-    ids = np.concatenate([[boundary], ids, [boundary]])
-    # Count past the boundaries that the segments themselves spell.
-    spelled = np.fromiter(map(str.count, chain.from_iterable(examples), repeat(BOUNDARY)), int)
-    separators = np.flatnonzero(ids == boundary)[np.cumsum(spelled + 1)]
-    segment_ends = separators - np.arange(len(separators))
-    segment_lengths = np.diff(segment_ends, prepend=0)
-    is_target = np.repeat(np.arange(len(separators)) % 2, segment_lengths).astype(np.uint8)
+    ids = np.concatenate([[boundary], ids])
+    lengths[0] += 1
+    segment_ends = np.cumsum(lengths)
+    is_target = np.repeat(np.arange(len(lengths)) % 2, lengths).astype(np.uint8)
 
     ends = segment_ends[np.cumsum(np.fromiter(map(len, examples), int)) - 1]
     starts = np.concatenate([[1], ends[:-1]])
     targets = np.flatnonzero(is_target)
     first_targets = targets[np.searchsorted(targets, starts)]
     spans = np.stack([np.minimum(starts, first_targets - 1), first_targets, ends], axis=1)
-    longest_response = int(segment_lengths[1::2].max()) - 1
-    return _Examples(np.delete(ids, separators), spans, is_target, longest_response)
+    longest_response = int(lengths[1::2].max()) - 1
+    return _Examples(ids, spans, is_target, longest_response)

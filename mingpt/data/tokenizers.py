@@ -8,12 +8,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future
 from functools import cache, cached_property
-from typing import Any
+from itertools import chain, repeat
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from mingpt.config.presets import HUB_ALIASES
+from mingpt.data.chat_template import ChatTemplate
 from mingpt.data.download import model_file
 from mingpt.errors import UserError
 
@@ -75,6 +77,16 @@ class Tokenizer(ABC):
     token_bytes: list[bytes]  # by id. A token may hold only part of a character.
     boundary: int | None = None
     nfc = False  # whether it was learned from text in NFC, and so must be given that
+    # Only other people's tokenizers have these.
+    start: Sequence[int] = ()  # the ids that stand before every text
+    chat_template: ChatTemplate | None = None
+    adds_first_space = False  # a text's first token has a space that the text does not
+
+    _kinds: ClassVar[dict[str, Any]] = {}
+
+    def __init_subclass__(cls, kind: str | None = None) -> None:
+        if kind:
+            cls._kinds[kind] = cls
 
     @abstractmethod
     def encode_array(self, text: str) -> Ids:
@@ -85,15 +97,34 @@ class Tokenizer(ABC):
 
     @staticmethod
     def from_dict(saved: dict[str, Any]) -> "Tokenizer":
-        kinds: dict[str, Any] = {"char": CharTokenizer, "bpe": BPETokenizer, "id": IdTokenizer}
-        return kinds[saved["kind"]](**{key: saved[key] for key in saved if key != "kind"})
+        return Tokenizer._kinds[saved["kind"]](**{k: saved[k] for k in saved if k != "kind"})
 
     @property
     def vocab_size(self) -> int:
         return len(self.token_bytes)
 
+    @property
+    def end_tokens(self) -> list[int]:
+        """Any of these ends a sample."""
+        return [] if self.boundary is None else [self.boundary]
+
     def encode(self, text: str) -> list[int]:
         return self.encode_array(to_nfc(text) if self.nfc else text).tolist()
+
+    def encode_segments(
+        self, examples: Sequence[Sequence[str]], with_start: bool = True
+    ) -> tuple[Ids, Ids]:
+        """The ids of all the examples' segments, which are tokenised apart, and their lengths."""
+        segments = list(chain.from_iterable(examples))
+        # One call is far quicker than many, so boundaries keep the segments apart meanwhile.
+        ids = self.encode_array(BOUNDARY.join(segments) + BOUNDARY)
+        spelled = np.fromiter(map(str.count, segments, repeat(BOUNDARY)), int)
+        separators = np.flatnonzero(ids == self.boundary)[np.cumsum(spelled + 1) - 1]
+        return np.delete(ids, separators), np.diff(separators, prepend=-1) - 1
+
+    def as_text(self, content: str, is_answer: bool = False) -> str:
+        """A turn's content for `encode_segments`, such that it spells no token of a template."""
+        return content
 
     def decode(self, ids: Iterable[int]) -> str:
         return b"".join(self.token_bytes[token] for token in ids).decode(errors="replace")
@@ -120,7 +151,7 @@ def _code_points(text: str) -> Ids:
 _LOOKALIKES = ("'’‘ʼ", '"“”„«»', "-‐‑–—−", " \xa0\u3000", ",，", ".。", "?？", "!！", ":：")
 
 
-class CharTokenizer(Tokenizer):
+class CharTokenizer(Tokenizer, kind="char"):
     """One id for each distinct character, in Unicode order, and then perhaps the boundary.
 
     Tokens that are `added` for fine-tuning come after those, so that no id changes.
@@ -199,6 +230,10 @@ _HIDDEN_BYTES = [byte for byte in range(256) if byte == 32 or not chr(byte).ispr
 _UNSPELL = {0x100 + index: byte for index, byte in enumerate(_HIDDEN_BYTES)}
 
 
+def unspell(token: str) -> bytes:
+    return token.translate(_UNSPELL).encode("latin-1")
+
+
 def _interruptibly(work: Callable[[], object]) -> None:
     """Python sees Ctrl-C only between native calls, so a long one runs in a thread of its own."""
     outcome: Future[object] = Future()
@@ -216,7 +251,7 @@ def _interruptibly(work: Callable[[], object]) -> None:
     outcome.result()
 
 
-class BPETokenizer(Tokenizer):
+class BPETokenizer(Tokenizer, kind="bpe"):
     """Byte-level byte-pair encoding on tiktoken, from tokens and merges spelled as GPT-2's are."""
 
     def __init__(self, tokens: list[str], merges: list[str], nfc: bool = False) -> None:
@@ -233,7 +268,7 @@ class BPETokenizer(Tokenizer):
         self.special = {token: index for token, index in ids.items() if index not in ordinary}
         self.boundary = self.special.get(BOUNDARY)
         self.token_bytes = [
-            token.translate(_UNSPELL).encode("latin-1") if index in ordinary else token.encode()
+            unspell(token) if index in ordinary else token.encode()
             for index, token in enumerate(tokens)
         ]
         self.encoding = tiktoken.Encoding(
@@ -307,7 +342,7 @@ class BPETokenizer(Tokenizer):
         return {"kind": "bpe", "tokens": self.tokens, "merges": self.merges, "nfc": self.nfc}
 
 
-class IdTokenizer(Tokenizer):
+class IdTokenizer(Tokenizer, kind="id"):
     """For a dataset that has no text: '3 1 2' stands for the ids 3, 1 and 2."""
 
     def __init__(self, vocab_size: int) -> None:

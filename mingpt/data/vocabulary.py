@@ -5,8 +5,9 @@ from collections.abc import Iterator
 from itertools import chain
 from pathlib import Path
 
-from mingpt.data import chat
+from mingpt.data import framing
 from mingpt.data.cache import cached, write_json
+from mingpt.data.chat_template import Turn
 from mingpt.data.splits import Splitter
 from mingpt.data.tokenizers import MAX_WORD_BYTES, BPETokenizer, CharTokenizer, Tokenizer, to_nfc
 from mingpt.support.files import digest
@@ -26,8 +27,8 @@ def learn_tokenizer(splitter: Splitter, kind: str, data_key: str) -> Tokenizer:
         if kind == "char":
             texts = _with_progress(splitter.all_text(), splitter)
             if config.format == "chat":  # every prompt needs these, even if no row has them
-                framing = chat.segments([chat.Turn("user", "")], config)
-                texts = chain(texts, map(to_nfc, framing))
+                headings = framing.prompt_segments([Turn("user", "")], config, None)
+                texts = chain(texts, map(to_nfc, headings))
             learned = CharTokenizer.learn(texts, config.format != "text", splitter.nfc)
         else:
             max_word_bytes = None if config.version == 1 else MAX_WORD_BYTES

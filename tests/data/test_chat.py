@@ -90,7 +90,7 @@ def test_a_prompt_is_framed_as_in_training_and_cannot_forge_a_turn(tokenizer):
     ids = prompts.encode(forged, config, corpus.tokenizer)
     assert ids == corpus.ids["val"][start:first_target].tolist()
     assert ids.count(corpus.tokenizer.boundary) == 2
-    assert corpus.tokenizer.decode(ids) == prompts.framed(forged, config)
+    assert corpus.tokenizer.decode(ids) == prompts.framed(forged, config, corpus.tokenizer)
     whole = prompts.encode_chat(messages, config, corpus.tokenizer)
     reply = corpus.tokenizer.encode("so" + BOUNDARY)
     assert whole + reply == corpus.ids["val"][start:].tolist()

@@ -70,7 +70,7 @@ def test_no_part_of_a_prompt_is_dropped_silently(capsys):
 )
 def test_a_prompt_fills_the_templates_main_field(template, framed):
     config = Config(data=DataConfig(format="pairs", template=template))
-    assert prompts.framed("{x}", config) == framed
+    assert prompts.framed("{x}", config, None) == framed
 
 
 def test_the_template_has_no_say_in_the_split():

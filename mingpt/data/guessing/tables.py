@@ -11,7 +11,8 @@ import numpy as np
 from mingpt.config import DataConfig, field_names
 from mingpt.config.field_names import folded, words_of
 from mingpt.data import columns
-from mingpt.data.chat import BadConversation, read_turns
+from mingpt.data.chat import read_turns
+from mingpt.data.chat_template import BadConversation
 from mingpt.data.columns import MissingField, PairColumns, messages_of
 from mingpt.data.guessing.guess import Guess
 from mingpt.data.guessing.lists import is_list, share_matching
