@@ -7,8 +7,8 @@ from torch.nn import functional as F
 from torch.testing import assert_close
 
 from mingpt.config import Config, ModelConfig
+from mingpt.hardware.allocation import size_of
 from mingpt.hardware.kernels import choose_kernels
-from mingpt.inference.network import size_of
 from mingpt.model import GPT, AttentionCore, Block, CausalSelfAttention, KVCache
 
 VARIANTS = [

@@ -1,6 +1,7 @@
 """`model.init_from`: what a new run takes over from the model that it starts from."""
 
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from mingpt.data.corpus import extended_for
 from mingpt.data.guessing import can_read
 from mingpt.data.tokenizers import CharTokenizer
 from mingpt.errors import UserError
+from mingpt.hardware import devices, memory
 from mingpt.inference import loading
 from mingpt.storage.checkpoint import Checkpoint
 from mingpt.support.terminal import note
@@ -29,12 +31,21 @@ IGNORED_BY_TRAINED_WEIGHTS = {
 FIELD_KEYS = ("text_field", "prompt_field", "response_field", "messages_field")
 
 
-def adopt_base_model(config: Config) -> tuple[Config, Checkpoint | None]:
+def read_base_model(config: Config, copies: int) -> Checkpoint:
+    """One that could not be trained here, in this many copies of its weights, is not downloaded."""
+    device = devices.choose_device(config.trainer.device)
+    require_room = partial(memory.require_room_to_train, copies=copies, device=device)
+    return loading.read_model(config.model.init_from, require_room)
+
+
+def adopt_base_model(
+    config: Config, base: Checkpoint | None = None
+) -> tuple[Config, Checkpoint | None]:
     """The config with what `init_from` supplies, and the checkpoint to start from."""
     if not config.model.init_from:
         return config, None
     place = loading.locate(config.model.init_from)
-    base = loading.read_model(place)
+    base = base or read_base_model(config, memory.copies_to_train(config))
     if config.data.version > 1:
         config = _with_defaults_of(base.config, config)
         base = _with_vocabulary_for(config.data, base)
@@ -66,6 +77,9 @@ def _refuse_clashes(config: Config, base: Config) -> None:
     tokenizer = base.data.tokenizer
     if "tokenizer" in config.data.model_fields_set and config.data.tokenizer != tokenizer:
         clashes.append(f"data.tokenizer is {config.data.tokenizer}, not {tokenizer}")
+    context = own.block_size if "block_size" in own.model_fields_set else theirs.block_size
+    if (length := config.trainer.sequence_length or 0) > context:
+        clashes.append(f"trainer.sequence_length is {length}, and the context only {context}")
     if clashes:
         raise UserError(
             f"The config does not fit the weights of init_from ({own.init_from}): "

@@ -3,7 +3,6 @@
 import time
 from dataclasses import dataclass, replace
 
-import torch
 from torch import nn
 
 from mingpt.config import Config, usercode
@@ -14,15 +13,15 @@ from mingpt.experiment.base_model import adopt_base_model
 from mingpt.experiment.counted_start import start_from_counts
 from mingpt.experiment.time_budget import with_measured_length
 from mingpt.hardware import devices, memory
-from mingpt.hardware.ranks import Ranks, count_ranks
+from mingpt.hardware.ranks import Ranks
 from mingpt.inference.language_model import LanguageModel
-from mingpt.inference.network import build_model, size_of
+from mingpt.inference.network import build_model
 from mingpt.layers import lora
 from mingpt.loop.defaults import with_defaults, with_fitting_warmup
 from mingpt.optim import parameter_groups
 from mingpt.storage.checkpoint import Checkpoint, load_weights
 from mingpt.support.randomness import derive_seed, generators_preserved, seed_everything
-from mingpt.support.terminal import note, scaled
+from mingpt.support.terminal import note
 from mingpt.trainer import Callback
 
 
@@ -69,7 +68,8 @@ def build(config: Config, saved: Checkpoint | None = None) -> Experiment:
     data = load_data(config, start.tokenizer if start else None)
     config = _with_vocabulary(config, data.tokenizer)
     config = _with_room_for_responses(config, data)
-    _require_room_to_train(config, device)
+    memory.require_room_to_train(config.model, memory.copies_to_train(config), device)
+    memory.require_room_for_batch(config, device)
 
     seed_everything(derive_seed(config.seed))
     model = build_model(config.model, initialise=start is None)
@@ -110,26 +110,3 @@ def _with_room_for_responses(config: Config, data: Data) -> Config:
         return config
     limit = max(config.sample.max_new_tokens, data.longest_response + 1)
     return config.with_values("sample", max_new_tokens=limit)
-
-
-def _require_room_to_train(config: Config, device: torch.device) -> None:
-    """These are lower bounds: what passes may still not fit, but what fails never would."""
-    model, optimizer = config.model, config.optimizer
-    if model.class_ or model.block_class:
-        return
-    size = size_of(model)
-    copies = 1 if model.lora else 2 if optimizer.class_ else 4 if optimizer.name == "adamw" else 3
-    what = f"Training {scaled(size)} parameters"
-    advice = "Choose a smaller model, or fine-tune with model.lora."
-    memory.require_memory(4 * copies * size, device, what, advice)
-
-    trainer = config.trainer
-    if config.data.format == "text" and not config.data.dataset:
-        rows = min(
-            trainer.micro_batch_size or trainer.batch_size, trainer.batch_size // count_ranks()
-        )
-        per_layer = model.n_embd if trainer.activation_checkpointing else 16 * model.n_embd
-        per_token = 2 * (model.n_layer * per_layer + 3 * model.vocab_size)
-        what = f"A batch of {rows} x {config.sequence_length} tokens"
-        needed = 4 * size + rows * config.sequence_length * per_token
-        memory.require_memory(needed, device, what, memory.TRAINING_ADVICE)

@@ -5,13 +5,11 @@ from contextlib import nullcontext
 from functools import partial
 from typing import Any
 
-import torch
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from mingpt.config import Component, ModelConfig, usercode
 from mingpt.errors import UserError
-from mingpt.hardware import devices, memory
+from mingpt.hardware.allocation import SkipInitialisation
 from mingpt.layers import rewire_blocks
 from mingpt.layers.kv_cache import WithoutCache
 from mingpt.model import GPT, Block, CausalSelfAttention, MakeModule
@@ -22,9 +20,6 @@ def build_model(config: ModelConfig, initialise: bool = True) -> nn.Module:
         model = usercode.construct(config.class_, must_be=nn.Module, config=config)
         rewire_blocks(model, config, Block)  # in case it is made of our blocks
         return model
-    size = size_of(config)
-    what = f"A model of {size:,} parameters"
-    memory.require_memory(4 * size, torch.device("cpu"), what, "Choose a smaller one.")
 
     attention: MakeModule = CausalSelfAttention
     if config.attention_class:
@@ -36,7 +31,7 @@ def build_model(config: ModelConfig, initialise: bool = True) -> nn.Module:
                 f"To use model.attention_class, {config.block_class.path} must take `attention`."
             )
         block = partial(_own_part, config.block_class, attention=attention)
-    with nullcontext() if initialise or config.has_own_code else _SkipInitialisation():
+    with nullcontext() if initialise or config.has_own_code else SkipInitialisation():
         return GPT(config, block)
 
 
@@ -46,17 +41,3 @@ def _own_part(component: Component, config: ModelConfig, **offered: Any) -> nn.M
     if len(parameters) == 1 and parameters[0].kind != inspect.Parameter.VAR_POSITIONAL:
         part.__class__ = type(type(part).__name__, (WithoutCache, type(part)), {})
     return part
-
-
-class _SkipInitialisation(TorchFunctionMode):
-    """Inside this, `nn.init` draws no random numbers: for weights that are about to be loaded."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        is_init = getattr(func, "__module__", "") == "torch.nn.init"
-        return kwargs["tensor"] if is_init else func(*args, **kwargs or {})
-
-
-def size_of(config: ModelConfig) -> int:
-    """The number of a GPT's parameters, without making room for them."""
-    with torch.device("meta"), _SkipInitialisation():
-        return devices.count_parameters(GPT(config))

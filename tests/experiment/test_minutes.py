@@ -14,7 +14,7 @@ from mingpt.config import load_config
 from mingpt.errors import Interrupted, UserError
 from mingpt.experiment import recipe, sizing, time_budget
 from mingpt.hardware import neighbours
-from mingpt.inference.network import size_of
+from mingpt.hardware.allocation import size_of
 from mingpt.support import quota
 from mingpt.trainer import Trainer
 
