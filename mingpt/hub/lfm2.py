@@ -1,97 +1,119 @@
-"""Our hybrids under the names of transformers' LFM2, and our own exports of them back."""
+"""LFM2, whose layout `arch: hybrid` has: Qwen3, with short convolutions in some blocks."""
 
+import math
 from typing import Any
 
 from torch import Tensor
 
 from mingpt.config import ModelConfig
-from mingpt.hub.renaming import Parts, split_into_theirs, stack_into_ours
+from mingpt.hub.family import Choices, Settings, Weights
+from mingpt.hub.llama import Llama
 from mingpt.layers.short_convolution import TAPS
 
 LAYER_TYPES = {"a": "full_attention", "c": "conv"}
 
 
-def settings_of(model: ModelConfig) -> dict[str, Any]:
-    return {
-        "model_type": "lfm2",
-        "architectures": ["Lfm2ForCausalLM"],
-        "num_hidden_layers": model.n_layer,
-        "layer_types": [LAYER_TYPES["ca"[model.has_attention(i)]] for i in range(model.n_layer)],
-        "num_attention_heads": model.n_head,
-        "num_key_value_heads": model.kv_heads,
-        "hidden_size": model.n_embd,
-        "intermediate_size": model.mlp_width,
-        "block_auto_adjust_ff_dim": False,  # or it would change the MLP's width
-        "conv_L_cache": TAPS,
-        "conv_bias": False,
-        "max_position_embeddings": model.block_size,
-        "norm_eps": model.norm_eps,
-        "rope_theta": model.rope_base,
+class LFM2(Llama):
+    name, model_type, architecture, gguf_architecture = "LFM2", "lfm2", "Lfm2ForCausalLM", "lfm2"
+    defaults = Llama.defaults | {
+        "num_key_value_heads": 8,
+        "intermediate_size": 12288,
+        "max_position_embeddings": 128_000,
+        "norm_eps": 1e-5,
+        "rope_theta": 1e6,
+        "tie_word_embeddings": True,
+        "block_auto_adjust_ff_dim": True,
+        "block_ffn_dim_multiplier": 1.0,
+        "block_multiple_of": 256,
     }
+    supported = Llama.supported | {"conv_bias": (False,), "conv_L_cache": (TAPS,)}
+
+    def own_fields(self, settings: Settings) -> dict[str, Any]:
+        letters = {name: letter for letter, name in LAYER_TYPES.items()}
+        layers, with_attention = (
+            range(settings["num_hidden_layers"]),
+            settings.get("full_attn_idxs"),
+        )
+        pattern = ["ca"[with_attention is None or i in with_attention] for i in layers]
+        if settings.get("layer_types"):
+            pattern = [letters[name] for name in settings["layer_types"]]
+        return {
+            "arch": "hybrid",
+            "layer_pattern": "".join(pattern),
+            "mlp_ratio": _mlp_width(settings) / settings["hidden_size"],
+            "norm_eps": settings["norm_eps"],
+            "tie_head": settings.get("tie_embedding", settings["tie_word_embeddings"]),
+        }
+
+    def own_settings(self, model: ModelConfig) -> Settings:
+        return {
+            "layer_types": [
+                LAYER_TYPES["ca"[model.has_attention(i)]] for i in range(model.n_layer)
+            ],
+            "block_auto_adjust_ff_dim": False,
+            "conv_L_cache": TAPS,
+            "conv_bias": False,
+            "norm_eps": model.norm_eps,
+        }
+
+    def expressible(self, model: ModelConfig) -> Choices:
+        return super().expressible(model) | {
+            "qk_norm": (True,),
+            "norm_gain": (True,),
+            "bias": (False,),
+            "layer_pattern": (model.layer_pattern,),
+        }
+
+    def layer_names(self) -> dict[str, str]:
+        return super().layer_names() | {
+            "ln_f": "embedding_norm",  # despite its name, it comes last
+            "h.ln_1": "operator_norm",
+            "h.ln_2": "ffn_norm",
+            "h.attn.q_norm": "self_attn.q_layernorm",
+            "h.attn.k_norm": "self_attn.k_layernorm",
+            "h.attn.c_proj": "self_attn.out_proj",
+            "h.conv.c_in": "conv.in_proj",
+            "h.conv.taps": "conv.conv",
+            "h.conv.c_proj": "conv.out_proj",
+            "h.mlp.c_fc": "feed_forward.w1 feed_forward.w3",
+            "h.mlp.c_proj": "feed_forward.w2",
+        }
+
+    def our_weights(self, model: ModelConfig, weights: Weights) -> Weights:
+        """Their Conv1d's [C, 1, TAPS] is our flat [TAPS, C]."""
+        ours = super().our_weights(model, weights)
+        for name in [name for name in ours if name.endswith(".taps.weight")]:
+            ours[name.removesuffix(".weight")] = ours.pop(name).permute(2, 1, 0).flatten()
+        return ours
+
+    def their_weights(self, model: ModelConfig, weights: Weights) -> Weights:
+        ours = dict(weights)
+        for name in [name for name in ours if name.endswith(".taps")]:
+            ours[f"{name}.weight"] = ours.pop(name).view(TAPS, 1, -1).permute(2, 1, 0)
+        return super().their_weights(model, ours)
+
+    def expressible_in_gguf(self, model: ModelConfig) -> Choices:
+        attends = any(map(model.has_attention, range(model.n_layer)))  # or llama.cpp crashes
+        patterns = (model.layer_pattern if attends else "ac",)
+        return super().expressible_in_gguf(model) | {"layer_pattern": patterns}
+
+    def describe_in_gguf(self, writer: Any, model: ModelConfig) -> None:
+        super().describe_in_gguf(writer, model)
+        writer.add_shortconv_l_cache(TAPS)
+
+    def kv_heads_in_gguf(self, model: ModelConfig) -> list[int]:
+        """llama.cpp knows a convolution by its having none."""
+        return [model.kv_heads * model.has_attention(i) for i in range(model.n_layer)]
+
+    def gguf_layout(self, model: ModelConfig, name: str, weight: Tensor) -> Tensor:
+        return weight[:, 0] if name.endswith("conv.conv.weight") else weight
 
 
-def model_config(settings: dict[str, Any]) -> ModelConfig:
-    """The inverse of `settings_of`."""
-    letters = {name: letter for letter, name in LAYER_TYPES.items()}
-    return ModelConfig(
-        arch="hybrid",
-        n_layer=settings["num_hidden_layers"],
-        layer_pattern="".join(letters[name] for name in settings["layer_types"]),
-        n_head=settings["num_attention_heads"],
-        n_kv_head=settings["num_key_value_heads"],
-        n_embd=settings["hidden_size"],
-        mlp_ratio=settings["intermediate_size"] / settings["hidden_size"],
-        block_size=settings["max_position_embeddings"],
-        vocab_size=settings["vocab_size"],
-        norm_eps=settings["norm_eps"],
-        rope_base=settings.get("rope_parameters", settings)["rope_theta"],
-        tie_head=settings["tie_word_embeddings"],
-    )
-
-
-def their_weights(model: ModelConfig, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    taps = _taps(model)
-    kernels = {
-        taps[n]: w.view(TAPS, 1, -1).permute(2, 1, 0) for n, w in weights.items() if n in taps
-    }
-    others = {name: tensor for name, tensor in weights.items() if name not in taps}
-    return split_into_theirs(_parts(model), others) | kernels
-
-
-def our_weights(model: ModelConfig, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-    taps = {
-        ours: weights[theirs].permute(2, 1, 0).flatten() for ours, theirs in _taps(model).items()
-    }
-    return stack_into_ours(_parts(model), weights) | taps
-
-
-def _taps(model: ModelConfig) -> dict[str, str]:
-    """Our flat [TAPS, C] is their Conv1d's [C, 1, TAPS]."""
-    blocks = (i for i in range(model.n_layer) if not model.has_attention(i))
-    return {f"h.{i}.conv.taps": f"model.layers.{i}.conv.conv.weight" for i in blocks}
-
-
-def _parts(model: ModelConfig) -> Parts:
-    C, V = model.n_embd, model.vocab_size
-    parts = {
-        "wte": {"model.embed_tokens": V},
-        "ln_f": {"model.embedding_norm": C},  # despite its name, it comes last
-        "lm_head": {"lm_head": V},
-    }
-    projections = ("self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj")
-    in_block = {
-        "ln_1": {"operator_norm": C},
-        "ln_2": {"ffn_norm": C},
-        "attn.c_attn": dict(zip(projections, model.qkv_widths, strict=True)),
-        "attn.q_norm": {"self_attn.q_layernorm": model.head_size},
-        "attn.k_norm": {"self_attn.k_layernorm": model.head_size},
-        "attn.c_proj": {"self_attn.out_proj": C},
-        "conv.c_in": {"conv.in_proj": 3 * C},
-        "conv.c_proj": {"conv.out_proj": C},
-        "mlp.c_fc": {"feed_forward.w1": model.mlp_width, "feed_forward.w3": model.mlp_width},
-        "mlp.c_proj": {"feed_forward.w2": C},
-    }
-    for i in range(model.n_layer):
-        for ours, theirs in in_block.items():
-            parts[f"h.{i}.{ours}"] = {f"model.layers.{i}.{n}": rows for n, rows in theirs.items()}
-    return parts
+def _mlp_width(settings: Settings) -> int:
+    width = settings.get("block_ff_dim") or settings["intermediate_size"]
+    if not settings["block_auto_adjust_ff_dim"]:
+        return width
+    width, multiple = int(2 * width / 3), settings["block_multiple_of"]
+    if (factor := settings["block_ffn_dim_multiplier"]) is None:
+        return width
+    return multiple * math.ceil(int(factor * width) / multiple)
