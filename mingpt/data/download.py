@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from mingpt.errors import UserError
-from mingpt.support.files import cache_folder, sha256
+from mingpt.support.files import cache_folder, digest, sha256
 from mingpt.support.terminal import note
 
 TIMEOUT_SECONDS = 5
@@ -81,12 +81,11 @@ def model_file(model: str, *names: str) -> Path | None:
     """
     if Path(model).is_dir():
         return next((path for name in names if (path := Path(model, name)).is_file()), None)
+    if cached := _cached_file(model, *names):
+        return cached
 
     from huggingface_hub import hf_hub_download
 
-    for name in names:
-        with suppress(OSError, ValueError):
-            return Path(hf_hub_download(model, name, local_files_only=True))
     for name in names:
         try:
             if _is_on_the_hub(model, name):
@@ -99,15 +98,36 @@ def model_file(model: str, *names: str) -> Path | None:
     return None
 
 
+def _cached_file(repository: str, *names: str) -> Path | None:
+    from huggingface_hub import hf_hub_download
+
+    for name in names:
+        with suppress(OSError, ValueError):
+            return Path(hf_hub_download(repository, name, local_files_only=True))
+    return None
+
+
 def _is_on_the_hub(repository: str, name: str) -> bool:
     """One request. Without a network, a download would keep trying for 23 seconds."""
     from huggingface_hub import constants, get_hf_file_metadata, hf_hub_url
 
+    # Most models lack some optional files. That is remembered for the revision in the cache.
+    revision = _cached_file(repository, "config.json")
+    absence = cache_folder() / "absent" / digest(str(revision), name)
+    if absence.exists():
+        return False
     try:
         get_hf_file_metadata(hf_hub_url(repository, name), timeout=constants.HF_HUB_ETAG_TIMEOUT)
     except ImportError:  # a proxy needs a package, so this says nothing about the file
         raise
-    except Exception:  # a mirror reports a missing file just as it does a missing network
+    except Exception as error:  # a mirror reports a missing file just as it does a missing network
+        status = getattr(getattr(error, "response", None), "status_code", None)
+        if revision and status == 404:
+            with suppress(OSError):
+                absence.parent.mkdir(parents=True, exist_ok=True)
+                absence.touch()
+        elif status and (status == 429 or status >= 500):
+            raise  # a model that lost its chat template in this way would answer wrongly
         return False
     return True
 

@@ -20,8 +20,10 @@ class _PlainDataUnpickler(pickle.Unpickler):
 def _tokenizer_beside(tokens: Path) -> Tokenizer:
     """The characters in meta.pkl. Without that file, nanoGPT's tokens are GPT-2's."""
     path = tokens.with_name("meta.pkl")
-    if not path.exists():
-        return BPETokenizer.gpt2()
+    return read_characters(path) if path.exists() else BPETokenizer.gpt2()
+
+
+def read_characters(path: Path) -> CharTokenizer:
     try:
         with path.open("rb") as file:
             by_id = _PlainDataUnpickler(file).load()["itos"]

@@ -1,149 +1,113 @@
-"""A GPT-2 or an export of ours, from the hub or a folder, as one of our checkpoints."""
+"""Someone else's model, or an export of ours, as one of our checkpoints."""
 
 import json
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import torch
 from safetensors import SafetensorError
-from safetensors.torch import load_file
-from torch import Tensor
 
 from mingpt.config import Config, ModelConfig
 from mingpt.data.download import model_file
-from mingpt.data.tokenizers import BOUNDARY, BPETokenizer, CharTokenizer, Tokenizer
 from mingpt.errors import UserError
-from mingpt.hardware import memory
-from mingpt.hub import ACTIVATIONS, is_stored_transposed, lfm2, llama
-from mingpt.hub.own_settings import OWN_SETTINGS, read_own_settings
-from mingpt.storage.checkpoint import Checkpoint
-from mingpt.support.terminal import note
+from mingpt.hardware.allocation import skeleton
+from mingpt.hub import nanogpt, own_settings
+from mingpt.hub.families import FAMILIES
+from mingpt.hub.family import Family, Settings, Source, Unsupported, Weights
+from mingpt.hub.tokenizer_files import kind_of, read_tokenizer
+from mingpt.hub.weight_files import read_weights
+from mingpt.storage.checkpoint import Checkpoint, require_fit
 
-GPT2_VOCAB_SIZE = 50257
-OWN_EXPORTS = {"llama": llama, "mistral": llama, "lfm2": lfm2}
-# The settings that change the maths, each with the one value that our GPT computes.
-REQUIRED_SETTINGS: dict[str, Any] = {
-    "model_type": "gpt2",
-    "scale_attn_weights": True,
-    "scale_attn_by_inverse_layer_idx": False,
-    "add_cross_attention": False,
-    "quantization_config": None,
-}
+SUFFIXES = (".gguf", ".pt", ".pth", ".bin")  # of the files that are models of others' formats
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, SafetensorError)
 
 
-def import_gpt2(name: str) -> Checkpoint:
-    config_file = model_file(name, "config.json")
-    if config_file is None:
+@dataclass(frozen=True)
+class Repository:
+    """A model on the hub, or in a folder."""
+
+    name: str
+
+    def text(self, file: str) -> str | None:
+        path = model_file(self.name, file)
+        return path.read_text("utf-8-sig") if path else None
+
+    def weights(self, family: Family, model: ModelConfig) -> Weights:
+        return read_weights(self.name)
+
+
+def import_model(name: str, require_room: Callable[[ModelConfig], None]) -> Checkpoint:
+    """`require_room` is asked before any weights are downloaded."""
+    try:
+        if not Path(name).is_file():
+            saved = _import(Repository(name), name, require_room)
+        elif name.lower().endswith(".gguf"):
+            from mingpt.hub.gguf_file import ExportedFile
+
+            saved = _import(ExportedFile(Path(name)), name, require_room)
+        else:
+            saved = nanogpt.import_nanogpt(Path(name), require_room)
+        require_fit(skeleton(saved.config.model), saved.weights)
+        return saved
+    except Unsupported as error:
+        raise UserError(
+            f"Cannot import {name}: its config.json has {error}, which mingpt does not compute. "
+            f"It reads {', '.join(family.name for family in FAMILIES.values())} and nanoGPT."
+        ) from error
+    except _MALFORMED as error:
+        raise UserError(f"Cannot import {name}: {type(error).__name__}: {error}") from error
+
+
+def _import(source: Source, name: str, require_room: Callable[[ModelConfig], None]) -> Checkpoint:
+    if (content := source.text("config.json")) is None:
         raise UserError(
             f"Could not get '{name}' from Hugging Face. Check the id and the network; a private "
             "or gated model also needs `hf auth login`."
         )
-    try:
-        settings = json.loads(config_file.read_bytes())
-        model = _model_config(name, settings)
-        data, sample = read_own_settings(settings)
-        blocks = model.n_layer * model.n_embd * (4 * model.n_embd + 2 * model.mlp_width)
-        size = blocks + model.vocab_size * model.n_embd
-        memory.require_memory(4 * size, torch.device("cpu"), name, "Choose a smaller model.")
-        tokenizer = _tokenizer(name, model.vocab_size)
-        weights = _weights(name, model, tokenizer.vocab_size)
-    except (ValueError, LookupError, TypeError, AttributeError, SafetensorError) as error:
-        raise UserError(f"Cannot import {name}: {type(error).__name__}: {error}") from error
-    kind: Any = "gpt2" if tokenizer.vocab_size == GPT2_VOCAB_SIZE else tokenizer.to_dict()["kind"]
-    model = model.model_copy(update={"vocab_size": tokenizer.vocab_size})
-    data = data.model_copy(update={"tokenizer": kind})
+    settings = {"model_type": "gpt2"} | json.loads(content)
+    family = _family(settings)
+    settings = family.defaults | settings
+    common = {"vocab_size": settings["vocab_size"], "tie_head": settings["tie_word_embeddings"]}
+    model = ModelConfig.model_validate(common | family.model_fields(settings) | {"init_from": name})
+    require_room(model)
+
+    generation = json.loads(source.text("generation_config.json") or "{}")
+    data, sample = own_settings.read(settings, generation)
+    tokenizer = read_tokenizer(source, settings, generation)
+    weights, is_tied = _with_head_settled(source.weights(family, model), family, model)
+    weights = family.our_weights(model, weights)
+    for table in weights.keys() & {"wte.weight", "lm_head.weight"}:
+        weights[table] = weights[table][: tokenizer.vocab_size]  # further rows are padding
+    model = model.model_copy(update={"vocab_size": tokenizer.vocab_size, "tie_head": is_tied})
+    data = data.model_copy(update={"tokenizer": kind_of(tokenizer)})
     config = Config(name=Path(name).name, model=model, data=data, sample=sample)
     return Checkpoint(config, tokenizer, weights)
 
 
-def _model_config(name: str, settings: dict[str, Any]) -> ModelConfig:
-    family = OWN_EXPORTS.get(settings.get("model_type", ""))
-    if family and OWN_SETTINGS in settings:
-        return family.model_config(settings).model_copy(update={"init_from": name})
-    activation = settings.get("activation_function", "gelu_new")
-    refused = [key for key, value in REQUIRED_SETTINGS.items() if settings.get(key, value) != value]
-    refused += [] if activation in ACTIVATIONS else ["activation_function"]
-    if refused:
-        found = ", ".join(f"{key}={settings[key]}" for key in refused)
-        raise UserError(f"Cannot import {name}: mingpt computes plain GPT-2, and it has {found}.")
-    width = settings.get("n_embd", 768)
-    return ModelConfig.model_validate(
-        {
-            "n_layer": settings.get("n_layer", 12),
-            "n_head": settings.get("n_head", 12),
-            "n_embd": width,
-            "block_size": settings.get("n_positions", 1024),
-            "vocab_size": settings.get("vocab_size", GPT2_VOCAB_SIZE),
-            "mlp_ratio": (settings.get("n_inner") or 4 * width) / width,
-            "activation": ACTIVATIONS[activation],
-            "norm_eps": settings.get("layer_norm_epsilon", 1e-5),
-            "tie_head": settings.get("tie_word_embeddings", True),
-            "dropout": settings.get("resid_pdrop", 0.1),
-            "init_from": name,
-        }
-    )
+def _family(settings: Settings) -> Family:
+    if not (family := FAMILIES.get(settings["model_type"])):
+        raise Unsupported(settings, "model_type")
+    supported = family.supported | {"quantization_config": (None,), "is_causal": (True,)}
+    if refused := [
+        k for k, values in supported.items() if settings.get(k, values[0]) not in values
+    ]:
+        raise Unsupported(settings, *refused)
+    return family
 
 
-def _tokenizer(name: str, rows: int) -> Tokenizer:
-    path = model_file(name, "tokenizer.json", "vocab.json")
-    if path is None:
-        # `save_pretrained` on a model alone leaves a folder without its tokenizer.
-        if not Path(name).is_dir() or not 0 <= rows - GPT2_VOCAB_SIZE < 128:
-            raise UserError(f"Could not find a tokenizer.json or vocab.json in {name}.")
-        note(f"{name} has no tokenizer files, so it gets GPT-2's.")
-        return BPETokenizer.gpt2()
-    content = json.loads(path.read_bytes())
-    if path.name == "tokenizer.json":
-        return _from_tokenizer_file(content)
-    merges, added = model_file(name, "merges.txt"), path.with_name("added_tokens.json")
-    if merges is None:
-        raise UserError(f"{name} has a vocab.json without its merges.txt.")
-    content |= json.loads(added.read_bytes()) if added.exists() else {}
-    return BPETokenizer.from_vocab(content, merges.read_text("utf-8").split("\n"))
-
-
-def _from_tokenizer_file(content: dict[str, Any]) -> Tokenizer:
-    added = {token["content"]: token["id"] for token in content["added_tokens"]}
-    vocab, merges = content["model"]["vocab"] | added, content["model"].get("merges")
-    splitter = content.get("pre_tokenizer") or {}
-    nfc = content.get("normalizer") == {"type": "NFC"}
-    if nfc or not content.get("normalizer"):
-        if splitter.get("type") == "ByteLevel" and not splitter.get("add_prefix_space"):
-            return BPETokenizer.from_vocab(vocab, merges, nfc)
-        tokens = sorted(vocab, key=vocab.get)
-        is_by_character = all(len(token) == 1 or token == BOUNDARY for token in tokens)
-        has_no_gaps = sorted(vocab.values()) == list(range(len(vocab)))
-        if not splitter and not merges and is_by_character and has_no_gaps:
-            return CharTokenizer("", nfc=nfc, added=tokens)
-    raise ValueError("its tokenizer is neither GPT-2's kind of byte pairs nor one of characters")
-
-
-def _weights(name: str, model: ModelConfig, vocab_size: int) -> dict[str, Tensor]:
-    first = model_file(name, "model.safetensors", "model.safetensors.index.json")
-    if first is None:
-        raise UserError(
-            f"Could not get the model.safetensors of {name}. Check the network. Weights in a "
-            "pytorch_model.bin are a pickle, which could run code, so they are not read."
-        )
-    files = [first]
-    if first.suffix == ".json":
-        files = []
-        for shard in sorted(set(json.loads(first.read_bytes())["weight_map"].values())):
-            path = model_file(name, shard) if Path(shard).name == shard else None
-            if path is None:
-                raise UserError(f"The shard '{shard}' is not among the files of {name}.")
-            files.append(path)
-
-    weights = {}
-    for path in files:
-        for key, tensor in load_file(path).items():
-            key = key.removeprefix("transformer.")
-            is_mask = key.endswith((".attn.bias", ".attn.masked_bias"))
-            if is_mask or (key == "lm_head.weight" and model.tie_head):
-                continue
-            if key in ("wte.weight", "lm_head.weight"):
-                tensor = tensor[:vocab_size]  # further rows are padding, which no text has
-            weights[key] = tensor.T if is_stored_transposed(key) else tensor
-    if model.position == "rope":
-        return (lfm2 if model.qk_norm else llama).our_weights(model, weights)
-    return weights
+def _with_head_settled(
+    weights: Weights, family: Family, model: ModelConfig
+) -> tuple[Weights, bool]:
+    """The weights under their full names, with a tied matrix once, and whether it is tied."""
+    head, table = "lm_head.weight", family.body + family.embeddings
+    weights = {
+        name if name == head else family.body + name.removeprefix(family.body): tensor
+        for name, tensor in weights.items()
+    }
+    if not model.tie_head or head not in weights:
+        return weights, model.tie_head
+    # A file may keep a tied matrix under either name. If it has two that differ, both count.
+    if is_tied := torch.equal(weights.setdefault(table, weights[head]), weights[head]):
+        del weights[head]
+    return weights, is_tied

@@ -2,17 +2,18 @@
 
 import os
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from torch import nn
 
-from mingpt.config import Config, load_config
+from mingpt.config import Config, ModelConfig, load_config
 from mingpt.config.presets import HUB_ALIASES
 from mingpt.errors import UserError, did_you_mean
 from mingpt.hardware import devices, memory
-from mingpt.hub.importing import import_gpt2
+from mingpt.hub import importing, nanogpt
 from mingpt.inference.language_model import LanguageModel
 from mingpt.inference.low_precision import load_packed
 from mingpt.inference.network import build_model
@@ -28,13 +29,19 @@ ModelName = str | os.PathLike[str] | None
 
 
 def locate(model: ModelName) -> Path | str:
-    """One of our checkpoint files as a Path, or a Hugging Face id or folder as a str."""
+    """One of our checkpoint files as a Path, or as a str the id, folder or file of another's."""
     name = None if model is None else os.path.expanduser(model)
     is_config = name is not None and name.endswith((".yaml", ".yml")) and os.path.isfile(name)
     if name is not None and os.path.isfile(name) and not is_config:
-        return Path(name)
+        return os.path.abspath(name) if name.lower().endswith(importing.SUFFIXES) else Path(name)
+    if name is not None and os.path.isfile(os.path.join(name, nanogpt.CHECKPOINT)):
+        return os.path.abspath(os.path.join(name, nanogpt.CHECKPOINT))
     if name is not None and os.path.isfile(os.path.join(name, "config.json")):
         return os.path.abspath(name)
+    if name is not None and os.path.isfile(os.path.join(name, "adapter_config.json")):
+        raise UserError(
+            f"{name} holds only adapters. Save their model after peft's merge_and_unload()."
+        )
     if name in HUB_ALIASES and not catalogue.runs_under(Path(name)):
         return HUB_ALIASES[name]
     if name is None or os.path.isdir(name) or is_config:
@@ -42,7 +49,8 @@ def locate(model: ModelName) -> Path | str:
         assert file
         return file
     owner = name.partition("/")[0]
-    is_local = owner == catalogue.RUNS.name or os.path.isdir(owner) or name.endswith(".safetensors")
+    is_file = name.endswith((".safetensors", *importing.SUFFIXES))
+    is_local = owner == catalogue.RUNS.name or os.path.isdir(owner) or is_file
     if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name) and not is_local:
         return name
     folders = [path for run in catalogue.runs_under() for path in (run.folder.parent, run.folder)]
@@ -54,14 +62,17 @@ def locate(model: ModelName) -> Path | str:
     )
 
 
-def read_model(model: ModelName) -> Checkpoint:
+def read_model(
+    model: ModelName, require_room: Callable[[ModelConfig], None] = memory.require_room_to_load
+) -> Checkpoint:
     """Any MODEL's weights, config and tokenizer, with adapters merged. It names what it reads."""
     place = locate(model)
     if not isinstance(place, Path):
-        imported = import_gpt2(place)
+        imported = importing.import_model(place, require_room)
         note(f"Opened {place}")
         return imported
     saved = checkpoint.read(place)
+    require_room(saved.config.model)
     loss = "" if saved.val_loss is None else f", val_loss {saved.val_loss:.4f}"
     note(f"Opened {place}: step {saved.step}{loss}")
     config = _with_later_changes(saved.config, Run(place.parent))
@@ -97,7 +108,7 @@ def load(
     """
     target = devices.choose_device(str(device))
     place = locate(model)
-    saved = read_model(place)
+    saved = read_model(place, partial(memory.require_room_to_load, precision=precision))
     trusted = load_config(config) if config else None
     settings = with_trusted_code(saved.config, trusted, Path(place).parent)
     network = build_model(settings.model, initialise=False)

@@ -41,14 +41,18 @@ def weights_of(model: nn.Module) -> dict[str, Tensor]:
     return dict(unique.values())
 
 
+def require_fit(model: nn.Module, weights: dict[str, Tensor]) -> None:
+    sides = (weights_of(model), weights)
+    wanted, given = ({(name, tuple(t.shape)) for name, t in side.items()} for side in sides)
+    if misfits := sorted({name for name, _ in wanted ^ given}):
+        raise UserError(f"The weights do not fit the model, in {', '.join(misfits[:5])}.")
+
+
 @torch.no_grad()
 def load_weights(model: nn.Module, weights: dict[str, Tensor]) -> None:
     """Copy, since a file's tensors are only views of it. Names and shapes must match."""
-    own = weights_of(model)
-    wanted, given = ({(n, tuple(t.shape)) for n, t in side.items()} for side in (own, weights))
-    if misfits := sorted({name for name, _ in wanted ^ given}):
-        raise UserError(f"The weights do not fit the model, in {', '.join(misfits[:5])}.")
-    for name, tensor in own.items():
+    require_fit(model, weights)
+    for name, tensor in weights_of(model).items():
         tensor.copy_(weights[name])
 
 
