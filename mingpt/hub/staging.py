@@ -1,4 +1,4 @@
-"""Writing a folder so that it appears whole or not at all, even if the process is killed."""
+"""Writing a folder or a file that appears whole or not at all, even if the process is killed."""
 
 import os
 import shutil
@@ -20,36 +20,54 @@ _PREFIX = ".mingpt-export-"
 def whole_folder(folder: Path) -> Iterator[Path]:
     """Yield a folder to fill, which then takes the place of the absent or empty `folder`."""
     target = folder.resolve()
-    out_of_sight = cache_folder() / "exports"
-    for place in (target, target.parent, out_of_sight):
-        _remove_leftovers(place)
+    _remove_leftovers(target)
     if target.exists() and (target.is_file() or any(target.iterdir())):
         raise UserError(f"{folder} is not an empty folder. Choose another, or delete it first.")
-    target.parent.mkdir(parents=True, exist_ok=True)
     # Some folders cannot be replaced, and a shell would be left standing in a deleted one.
     must_stay = target.exists() and (
         target == Path.cwd() or os.path.ismount(target) or not os.access(target.parent, os.W_OK)
     )
-    name = f"{_PREFIX}{threading.get_native_id()}-{os.getpid()}{PARTIAL_SUFFIX}"
-    staged = (target if must_stay else target.parent) / name
+    with _staging_folder(target if must_stay else target.parent) as staged:
+        yield staged
+        for path in staged.iterdir():
+            flush_to_disk(path)
+        if must_stay:  # config.json goes last, since it is what marks a model's folder
+            for path in sorted(staged.iterdir(), key=lambda path: path.name == "config.json"):
+                path.rename(target / path.name)
+        else:
+            if target.exists():
+                shutil.copymode(target, staged)
+                target.rmdir()
+            staged.rename(target)
+
+
+@contextmanager
+def whole_file(file: Path) -> Iterator[Path]:
+    """Yield a file to write, which then takes the place of the absent `file`."""
+    if file.exists():
+        raise UserError(f"{file} exists already. Choose another name, or delete it first.")
+    with _staging_folder(file.absolute().parent) as staged:
+        yield staged / file.name
+        flush_to_disk(staged / file.name)
+        (staged / file.name).rename(file)
+
+
+@contextmanager
+def _staging_folder(place: Path) -> Iterator[Path]:
+    """A new folder on the same disk as `place`. Whatever is left in it is deleted afterwards."""
+    out_of_sight = cache_folder() / "exports"
+    _remove_leftovers(place)
+    _remove_leftovers(out_of_sight)
+    place.mkdir(parents=True, exist_ok=True)
+    staged = place / f"{_PREFIX}{threading.get_native_id()}-{os.getpid()}{PARTIAL_SUFFIX}"
     with _unwinding_on_sigterm():
         try:
             staged.mkdir()
             # If the cache is on the same disk, what `kill -9` leaves behind lies there instead.
             with suppress(OSError):
                 out_of_sight.mkdir(parents=True, exist_ok=True)
-                staged = staged.rename(out_of_sight / name)
+                staged = staged.rename(out_of_sight / staged.name)
             yield staged
-            for path in staged.iterdir():
-                flush_to_disk(path)
-            if must_stay:  # config.json goes last, since it is what marks a model's folder
-                for path in sorted(staged.iterdir(), key=lambda path: path.name == "config.json"):
-                    path.rename(target / path.name)
-            else:
-                if target.exists():
-                    shutil.copymode(target, staged)
-                    target.rmdir()
-                staged.rename(target)
         finally:
             shutil.rmtree(staged, ignore_errors=True)
 

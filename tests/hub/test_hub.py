@@ -147,8 +147,11 @@ def test_exports_frame_lists_and_pairs_as_training_did(command):
     command("export", "m.safetensors", "pairs")
     ids = load_export("pairs")[1].apply_chat_template([{"role": "user", "content": "a"}]).input_ids
     assert ids == mingpt.load("m.safetensors").prompt_ids("a")
-    with pytest.raises(TemplateError, match="reads one message"):
-        load_export("pairs")[1].apply_chat_template([{"role": "user", "content": "a"}] * 2)
+    said = [{"role": role, "content": "b"} for role in ("user", "assistant", "user", "system")]
+    text = load_export("pairs")[1].apply_chat_template(said[:3], tokenize=False)
+    assert text == f'"{{b}}\nb{BOUNDARY}"{{b}}\n'
+    with pytest.raises(TemplateError, match="trained on pairs"):
+        load_export("pairs")[1].apply_chat_template(said)
 
 
 def test_what_transformers_cannot_express_is_refused(command):
@@ -162,6 +165,9 @@ def test_what_transformers_cannot_express_is_refused(command):
         random_checkpoint(*overrides.split())
         command("export", "m.safetensors", "out").refused(*(f"model.{name}=" for name in fields))
     assert not Path("out").exists()
+    for overrides in ("model.activation=relu", "model.arch=hybrid model.layer_pattern=c"):
+        random_checkpoint(*overrides.split())
+        command("export", "m.safetensors", "m.gguf").refused(overrides.split()[-1], "would export")
     command("export", "m.safetensors", ".").refused("not an empty folder")
 
 
