@@ -2,8 +2,8 @@
 
 import copy
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from mingpt.hardware.memory import explaining_out_of_memory
 from mingpt.hardware.neighbours import yielding_to_busy_neighbours
 from mingpt.hardware.ranks import Ranks
 from mingpt.hardware.runtime import Runtime, evaluating
+from mingpt.inference.answers import Answer, answer_all
 from mingpt.inference.language_model import LanguageModel
 from mingpt.model import GPT, IGNORED
 from mingpt.support.randomness import generators_preserved
@@ -33,6 +34,7 @@ class Score:
     tokens: int
     bytes: int
     is_complete: bool = True
+    answers: Sequence[Answer] = ()  # only if they were asked for
 
     @property
     def loss(self) -> float:
@@ -46,6 +48,10 @@ class Score:
     def bits_per_byte(self) -> float:
         """Unlike the loss, this can be compared between tokenizers."""
         return self.nats / math.log(2) / max(1, self.bytes)
+
+    @property
+    def exact_match(self) -> float:
+        return sum(answer.is_right for answer in self.answers) / max(1, len(self.answers))
 
 
 def perplexity(loss: float) -> float:
@@ -102,6 +108,7 @@ def evaluate(
     block_size: int | None = None,
     config: str | Path | None = None,
     encoding: str | None = None,
+    answers: bool = False,  # for pairs and chats, also write each answer and compare it
 ) -> Score:
     """Score the model's own validation split, that of `config`, or all of `data`.
 
@@ -113,9 +120,10 @@ def evaluate(
         trained = trained.with_values("model", block_size=block_size)
         model = copy.copy(model)
         model.config = trained.model
-    dataset = dataset_to_score(
-        trained, lm.tokenizer, lm.data_fingerprint, data, block_size, config, encoding
+    dataset, read_by = dataset_to_score(
+        trained, lm.tokenizer, lm.data_fingerprint, data, block_size, config, encoding, answers
     )
+    written = answer_all(lm, dataset, read_by) if answers else ()
     runtime = Runtime(next(model.parameters()).device)
     with (
         progress_bar("Scoring", len(dataset)) as advance,
@@ -123,4 +131,5 @@ def evaluate(
         lm.evaluating(),
         yielding_to_busy_neighbours(),
     ):
-        return score(model, dataset, runtime, tokenizer=lm.tokenizer, on_progress=advance)
+        result = score(model, dataset, runtime, tokenizer=lm.tokenizer, on_progress=advance)
+    return replace(result, answers=written)

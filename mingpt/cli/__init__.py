@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from mingpt.cli import data_commands, debug_commands, model_commands, run_commands
+from mingpt.cli import chat_command, data_commands, debug_commands, model_commands, run_commands
 from mingpt.errors import MingptError
 from mingpt.support.quota import fit_threads_to_quota
 from mingpt.support.terminal import note, printable
@@ -31,6 +31,7 @@ for command in (
     app.command(context_settings={"ignore_unknown_options": True})(command)
 app.command()(run_commands.runs)
 app.command()(model_commands.sample)
+app.command()(chat_command.chat)
 app.command("eval")(model_commands.evaluate)
 app.command()(model_commands.export)
 app.command(context_settings={"ignore_unknown_options": True})(debug_commands.trace)

@@ -3,6 +3,8 @@
 import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -22,8 +24,8 @@ Precision = Annotated[
 Model = Annotated[
     str | None,
     Argument(
-        help="A checkpoint, runs/NAME or one run in it, or a Hugging Face id or folder. "
-        "Default: the newest run."
+        help="A checkpoint, runs/NAME or one run in it, a Hugging Face id or folder, or "
+        "nanoGPT's ckpt.pt. Default: the newest run."
     ),
 ]
 TrustedConfig = Annotated[
@@ -55,6 +57,12 @@ def read_prompt(path: Path, lm: "LanguageModel") -> str:
     except UnicodeError as error:
         raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
     return text if lm.config.data.format == "text" else text.rstrip("\n")
+
+
+def enable_line_editing() -> None:
+    """Give `input` editing and history, where Python has them."""
+    with suppress(ImportError):
+        import_module("readline")
 
 
 def report(result: Any, text: str, as_json: bool) -> None:

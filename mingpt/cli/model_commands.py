@@ -1,8 +1,7 @@
 """Commands that use a trained model."""
 
 import sys
-from contextlib import suppress
-from importlib import import_module
+from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,21 +9,15 @@ from typer import Argument, Context, Option
 
 import mingpt
 from mingpt.cli import common
+from mingpt.cli import sampling_options as sampling
 from mingpt.cli.common import Json, report
-from mingpt.config import SampleConfig
 from mingpt.errors import UserError
 from mingpt.support.terminal import note, printable
 
 if TYPE_CHECKING:
     from mingpt.inference.language_model import LanguageModel
 
-SAMPLING_KEYS = SampleConfig.model_fields.keys() - {"prompt"}
-
-
-def _option(key: str, *flags: str) -> Any:
-    """An option that means what the same key of a config's `sample` section does."""
-    meaning = str(SampleConfig.model_fields[key].description)
-    return Option(*flags, help=meaning.replace("Null:", "Default:").replace("`", ""))
+MAX_WRONG_ANSWERS, MAX_ANSWER_CHARACTERS = 20, 300  # that are shown. --json has them all, whole.
 
 
 def sample(
@@ -32,17 +25,17 @@ def sample(
     model: common.Model = None,
     prompt: Annotated[list[str] | None, Option(help="The text to continue. Repeatable.")] = None,
     prompt_file: common.PromptFile = None,
-    num_samples: Annotated[int | None, _option("num_samples", "-n", "--num-samples")] = None,
-    max_new_tokens: Annotated[int | None, _option("max_new_tokens")] = None,
-    temperature: Annotated[float | None, _option("temperature")] = None,
-    top_k: Annotated[int | None, _option("top_k")] = None,
-    top_p: Annotated[float | None, _option("top_p")] = None,
-    min_p: Annotated[float | None, _option("min_p")] = None,
-    repetition_penalty: Annotated[float | None, _option("repetition_penalty")] = None,
-    stop: Annotated[list[str] | None, _option("stop")] = None,
-    seed: Annotated[int | None, _option("seed")] = None,
-    cache: Annotated[bool | None, _option("cache", "--cache/--no-cache")] = None,
-    context_stride: Annotated[int | None, _option("context_stride")] = None,
+    num_samples: sampling.NumSamples = None,
+    max_new_tokens: sampling.MaxNewTokens = None,
+    temperature: sampling.Temperature = None,
+    top_k: sampling.TopK = None,
+    top_p: sampling.TopP = None,
+    min_p: sampling.MinP = None,
+    repetition_penalty: sampling.RepetitionPenalty = None,
+    stop: sampling.Stop = None,
+    seed: sampling.Seed = None,
+    cache: sampling.Cache = None,
+    context_stride: sampling.ContextStride = None,
     interactive: Annotated[bool, Option("--interactive", help="Ask for prompts in turn.")] = False,
     device: common.Device = "auto",
     precision: common.Precision = "auto",
@@ -50,18 +43,17 @@ def sample(
     as_json: Json = False,
 ) -> None:
     """Write text. Options that are left out come from the model's own config."""
-    options = {
-        k: v for k, v in context.params.items() if k in SAMPLING_KEYS and v not in (None, ())
-    }
+    options = sampling.given_in(context)
     lm = mingpt.load(model, device, precision, config)
     prompts = [*(prompt or []), *([common.read_prompt(prompt_file, lm)] if prompt_file else [])]
     defaults = lm.options(**options)
+    if lm.tokenizer.chat_template and lm.config.data.format == "text":
+        note("This continues the prompt as it stands. `mingpt chat` asks it as a question.")
     if prompts or not interactive:
         _write(lm, prompts or [defaults.prompt], options, as_json)
     if interactive:
         note("Type a prompt and Enter. Ctrl-D ends.")
-        with suppress(ImportError):
-            import_module("readline")  # gives `input` editing and history, where it exists
+        common.enable_line_editing()
     while interactive:
         try:
             _write(lm, [input("> " if sys.stdout.isatty() else "")], options, as_json)
@@ -107,6 +99,9 @@ def evaluate(
     config: Annotated[
         str | None, Option(help="Score this config's validation split, and trust its classes.")
     ] = None,
+    answers: Annotated[
+        bool, Option("--answers", help="For pairs and chats: exact match, and the wrong answers.")
+    ] = False,
     device: common.Device = "auto",
     precision: common.Precision = "auto",
     as_json: Json = False,
@@ -115,20 +110,44 @@ def evaluate(
     from mingpt import evaluation
 
     lm = mingpt.load(model, device, precision, config)
-    score = evaluation.evaluate(lm, data, block_size, config, encoding)
+    score = evaluation.evaluate(lm, data, block_size, config, encoding, answers)
     result = {key: getattr(score, key) for key in ("loss", "perplexity", "bits_per_byte", "tokens")}
     text = "loss {loss:.4f}  perplexity {perplexity:.2f}  bits per byte {bits_per_byte:.4f}"
-    report(result, text.format(**result) + f"  over {score.tokens:,} tokens", as_json)
+    text = text.format(**result) + f"  over {score.tokens:,} tokens"
+    if answers:
+        wrong = [asdict(answer) for answer in score.answers if not answer.is_right]
+        count = len(score.answers)
+        result |= {"exact_match": score.exact_match, "answers": count, "wrong": wrong}
+        match = f"exact match {score.exact_match:.1%}: {count - len(wrong):,} of {count:,} answers"
+        text = f"{_listed(wrong)}{text}\n{match}"
+    report(result, text, as_json)
+
+
+def _listed(wrong: list[dict[str, str]]) -> str:
+    text = ""
+    for answer in wrong[:MAX_WRONG_ANSWERS]:
+        for key, value in answer.items():
+            shown = value[:MAX_ANSWER_CHARACTERS] + " …" * (len(value) > MAX_ANSWER_CHARACTERS)
+            text += f"{key:10}" + shown.replace("\n", "\n" + " " * 10) + "\n"
+        text += "\n"
+    more = len(wrong) - MAX_WRONG_ANSWERS
+    return text + f"{more:,} more are wrong. --json lists them all.\n\n" * (more > 0)
 
 
 def export(
-    model: Annotated[str, Argument(help="Any model of arch gpt2, llama or hybrid.")],
-    folder: Annotated[Path, Argument(metavar="DIR", help="A new or empty folder.")],
+    model: Annotated[str, Argument(help="Any model of arch gpt2, llama or hybrid, or imported.")],
+    target: Annotated[
+        Path, Argument(metavar="DIR_OR_FILE", help="A new or empty folder, or a new FILE.gguf.")
+    ],
+    precision: Annotated[
+        str, Option(help="float32 is exact. Or float16; int8 for GGUF; bfloat16 for a folder.")
+    ] = "float32",
     as_json: Json = False,
 ) -> None:
-    """Write a folder that Hugging Face's transformers loads."""
+    """Write a folder for Hugging Face's transformers, or a GGUF file for llama.cpp and Ollama."""
     from mingpt.hub import exporting
     from mingpt.inference.loading import read_model
 
-    exporting.export(read_model(model), folder)
-    report({"folder": str(folder)}, f"Exported to {folder}", as_json)
+    exporting.export(read_model(model), target, precision)
+    result = {"folder" if target.is_dir() else "file": str(target)}
+    report(result, f"Exported to {target}", as_json)

@@ -21,8 +21,12 @@ def dataset_to_score(
     block_size: int | None,
     config: str | Path | None,
     encoding: str | None,
-) -> Any:
-    """The first three arguments describe the model. The others are those of `evaluate`."""
+    needs_answers: bool,
+) -> tuple[Any, Config]:
+    """The dataset, and the config that it was read by.
+
+    The first three arguments describe the model. The others are those of `evaluate`.
+    """
     longest = trained.model.block_size
     if block_size is not None and not 1 <= block_size <= longest:
         raise UserError(f"The block size must be from 1 to this model's {longest}.")
@@ -33,6 +37,10 @@ def dataset_to_score(
     if encoding or (data is not None and not config):  # a new file need not be saved as the old
         checked = load_config(None, [f"data.encoding={encoding or 'utf-8'}"]).data.encoding
         chosen = chosen.with_values("data", encoding=checked)
+
+    if needs_answers and data is not None and chosen.data.format == "text":
+        # A model that has not been fine-tuned yet is asked as it would be afterwards.
+        chosen = chosen.with_values("data", format="chat" if tokenizer.chat_template else "pairs")
 
     if data is not None:
         dataset = _whole_file(data, chosen.data, tokenizer).dataset("val", length)
@@ -45,7 +53,7 @@ def dataset_to_score(
     else:
         dataset = _own_validation_split(chosen, tokenizer, fingerprint)
 
-    return dataset
+    return dataset, chosen
 
 
 def _whole_file(path: str | Path, config: DataConfig, tokenizer: Tokenizer) -> Corpus:

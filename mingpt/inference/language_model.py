@@ -4,6 +4,7 @@ import secrets
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, overload
 
 import numpy as np
@@ -23,6 +24,7 @@ from mingpt.hardware.neighbours import yielding_to_busy_neighbours
 from mingpt.hardware.runtime import evaluating
 from mingpt.inference.batching import Row, generate_batch
 from mingpt.inference.detokenizer import Detokenizer, Sample
+from mingpt.inference.prefix_cache import PrefixCache
 from mingpt.layers.kv_cache import supports_cache
 from mingpt.sampling import Sampler, decode, generate, prefill
 
@@ -93,6 +95,17 @@ class LanguageModel:
         sample = Sample(settings.prompt if prompt is None else prompt)
         return filter(None, self.write([sample], settings))
 
+    def chat(self, messages: prompts.Messages | str, **options: Any) -> str:
+        """The assistant's next turn. A message is {"role": "user", "content": "Hello"}."""
+        if unused := sorted(options.keys() & {"prompt", "num_samples"}):
+            raise UserError(f"chat() gives one answer to `messages`, and takes no {unused[0]}.")
+        settings = self.options(**options)
+        messages = (
+            [{"role": "user", "content": messages}] if isinstance(messages, str) else messages
+        )
+        _, ids = prompts.fit_chat(messages, self.config, self.tokenizer, settings.max_new_tokens)
+        return "".join(self.write([Sample("", prompt_ids=ids)], settings))
+
     def options(self, **given: Any) -> SampleConfig:
         """This model's sampling defaults, with `given` on top."""
         if isinstance(given.get("stop"), str):
@@ -121,15 +134,17 @@ class LanguageModel:
         """A sample as it reads: a pair's response alone, and otherwise with its prompt."""
         return prompts.echo(sample.prompt, self.config) + sample.text
 
-    def write(self, samples: list[Sample], options: SampleConfig) -> Iterator[str]:
+    def write(
+        self, samples: list[Sample], options: SampleConfig, kept: PrefixCache | None = None
+    ) -> Iterator[str]:
         """Fill in the samples, a batch at a time. Yield the text of each token, which may be ''."""
-        if options.cache and self.config.model.has_own_code and not self._cache_works():
+        if options.cache and not kept and not self.cache_works():
             options = options.model_copy(update={"cache": False})
         seed = secrets.randbits(63) if options.seed is None else options.seed
         repeats: Counter[str] = Counter()
         rows = []
         for sample in samples:
-            ids = self.prompt_ids(sample.prompt)
+            ids = list(sample.prompt_ids or self.prompt_ids(sample.prompt))
             generator = np.random.default_rng(
                 [seed, repeats[sample.prompt], content_hash(str(ids))]
             )
@@ -141,15 +156,17 @@ class LanguageModel:
         numbers_per_row = (2 * shape.n_layer + 8) * shape.n_embd * min(longest, shape.block_size)
         size = max(1, min(MAX_BATCH_ROWS, MAX_BATCH_NUMBERS // numbers_per_row))
         with explaining_out_of_memory("Try fewer samples."), yielding_to_busy_neighbours():
-            model = self.fast_model(for_decoding=True)
+            model = kept.model if kept else self.fast_model(for_decoding=True)
             for first in range(0, len(rows), size):
                 batch = slice(first, first + size)
-                yield from self._write_batch(model, samples[batch], rows[batch], options)
+                yield from self._write_batch(model, samples[batch], rows[batch], options, kept)
 
     @torch.inference_mode()
-    def _cache_works(self) -> bool:
+    def cache_works(self) -> bool:
         """A user's layer may take the cache and not use it, and would then write the wrong text."""
         block_size, options = self.config.model.block_size, SampleConfig()
+        if not self.config.model.has_own_code:
+            return supports_cache(self._network)
         if block_size < 3 or not supports_cache(self._network):
             return False
         ids = [token % self.tokenizer.vocab_size for token in range(min(block_size, 48))]
@@ -161,17 +178,25 @@ class LanguageModel:
         return difference <= 1e-3 * np.abs(expected).max()
 
     def _write_batch(
-        self, model: nn.Module, samples: list[Sample], rows: list[Row], options: SampleConfig
+        self,
+        model: nn.Module,
+        samples: list[Sample],
+        rows: list[Row],
+        options: SampleConfig,
+        kept: PrefixCache | None,
     ) -> Iterator[str]:
         detokenizers = {
-            row: Detokenizer(sample, self.tokenizer, options.stop)
+            row: Detokenizer(
+                sample, self.tokenizer, options.stop, not prompts.echo(sample.prompt, self.config)
+            )
             for row, sample in zip(rows, samples, strict=True)
         }
         block_size, first = self.config.model.block_size, rows[0]
         if len(rows) > 1:
             steps = generate_batch(model, rows, block_size)
         else:
-            steps = ([(first, t)] for t in generate(model, first.ids, block_size, first.sampler))
+            one_text = kept.generate if kept else partial(generate, model)
+            steps = ([(first, t)] for t in one_text(first.ids, block_size, first.sampler))
         for remaining in reversed(range(options.max_new_tokens)):
             # This is entered for each token, so that it does not reach code that reads a stream.
             with self.evaluating():

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 Value = TypeVar("Value")
 
@@ -61,6 +62,11 @@ class KVCache:
         if key not in self._shared:
             self._shared[key] = compute()
         return self._shared[key]
+
+    def grow(self, capacity: int) -> None:
+        for buffers in self.buffers.values():
+            buffers[:] = [F.pad(each, (0, 0, 0, capacity - each.shape[2])) for each in buffers]
+        self.capacity = capacity
 
     def keep_rows(self, rows: list[int]) -> None:
         for buffers in self.buffers.values():
