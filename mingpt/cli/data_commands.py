@@ -45,6 +45,9 @@ def new(
         Argument(metavar="KEY=VALUE", help="Keys to fix, such as data.encoding=cp949."),
     ] = None,
     minutes: Annotated[float | None, Option(help="How long to train. Default: 3.")] = None,
+    base: Annotated[
+        str | None, Option("--from", metavar="MODEL", help="Fine-tune this model.")
+    ] = None,
     arch: Annotated[str | None, Option(help="hybrid (default), gpt2, llama or modern.")] = None,
     as_json: Json = False,
 ) -> None:
@@ -55,6 +58,7 @@ def new(
     more_data = [word for word in given or [] if os.path.exists(word)]
     overrides = [word for word in given or [] if word not in more_data]
     overrides += [f"model.arch={arch}"] if arch else []
+    overrides += [f"model.init_from={base}"] if base else []
     overrides += [] if minutes is None else [f"trainer.minutes={minutes}"]
     project = new_project(name, [*data, *more_data], overrides)
 

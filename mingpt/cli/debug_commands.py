@@ -55,7 +55,8 @@ def trace(
     from mingpt.inspection.trace import trace_model
 
     if _is_config(name):
-        experiment = assemble(loaded)
+        # One step needs no measured length, which `trainer.minutes` would take seconds to find.
+        experiment = assemble(loaded.with_values("trainer", minutes=None))
         lm, dataset = experiment.language_model(), experiment.data.train
     else:
         lm, dataset = mingpt.load(name, config=config), None

@@ -7,17 +7,19 @@ from pathlib import Path
 
 import numpy as np
 
-from mingpt.config import load_config
+from mingpt.config import Config, load_config
 from mingpt.config.data import as_list
 from mingpt.config.loader import dump_value
 from mingpt.config.presets import DATASET_NAMES
 from mingpt.data import guessing, preview, prompts
-from mingpt.data.corpus import Corpus, both_sides, prepare
+from mingpt.data.corpus import Corpus, both_sides
 from mingpt.data.readers import table_kind
 from mingpt.data.sources import Sources, find_sources
 from mingpt.errors import UserError
+from mingpt.experiment.fine_tuning import FineTuning
 from mingpt.experiment.plan import Plan
 from mingpt.experiment.sizing import Sizing
+from mingpt.inference import loading
 
 PROJECTS = Path("projects")
 MAX_SAMPLE_PROMPT = 300  # characters
@@ -25,8 +27,6 @@ REFUSED_KEYS = {
     "data.source": "Give the data with --data.",
     "data.dataset": "`new` reads files. A Dataset class goes into a config of your own.",
     "model.vocab_size": "model.vocab_size follows the tokenizer. Did you mean data.vocab_size?",
-    "model.init_from": "`new` fits a model that learns from scratch. To fine-tune, a config needs "
-    "only data.source and model.init_from: see gpt2_finetune.yaml and docs/fine-tuning.md.",
 }
 
 
@@ -54,24 +54,31 @@ def new_project(name: str, data: Sequence[str], overrides: Sequence[str] = ()) -
     sources = find_sources(plan.config(is_draft=True).data)
     _refuse_keys_without_files(plan, sources)
     guess = guessing.guess_reading(plan.config(is_draft=True).data)
+    tuning = FineTuning(plan) if plan.config(is_draft=True).model.init_from else None
+    if tuning:
+        tuning.adapt(guess)
     plan.choose("data.format", guess.format, guess.reason)
     plan.choose_together({f"data.{key}": (value, "") for key, value in guess.keys.items()})
-    sizing = Sizing(plan, sources)
-    if not sources.holds_tokens:
-        sizing.choose_tokenizer()
-    data_config = plan.config(is_draft=True).data
-    corpus = prepare(data_config)
+    sizing = tuning or Sizing(plan, sources)
+    config, corpus = sizing.prepare()
+    data_config = config.data
     if not corpus.examples:
         raise UserError(f"{data_config.source_name} is empty.")
     both_sides(corpus, data_config, block_size=1)
     sizing.choose_model_and_training(corpus)
     example = preview.first_example(corpus)
-    _choose_sample_prompt(plan, corpus, example[0][0])
+    _choose_sample_prompt(plan, config, corpus, example[0][0])
     plan.config()  # now that all is chosen, this refuses the given keys that have no effect
 
     for key in plan.choices.keys() & {"data.source", "data.val_source"}:
         if names := [_relative(source, path.parent) for source in as_list(plan.choices[key][0])]:
             plan.choices[key] = names if len(names) > 1 else names[0], ""
+    if "model.init_from" in plan.choices:
+        base, _ = plan.choices["model.init_from"]
+        place = loading.locate(base)  # a run's name would later mean a newer run
+        is_named_well = not isinstance(place, Path) and not os.path.exists(place)
+        exact = base if is_named_well else _relative(os.path.abspath(place), path.parent)
+        plan.choices["model.init_from"] = exact, ""
     path.parent.mkdir(parents=True, exist_ok=True)
     with path.open("x", encoding="utf-8") as file:
         file.write(plan.to_yaml())
@@ -100,17 +107,11 @@ def _refuse_keys_without_files(plan: Plan, sources: Sources) -> None:
         raise UserError(f"{given[0]} has no effect on a file such as {sources.paths[0].name}.")
 
 
-def _choose_sample_prompt(plan: Plan, corpus: Corpus, opening: str) -> None:
+def _choose_sample_prompt(plan: Plan, config: Config, corpus: Corpus, opening: str) -> None:
     """`opening` is the first example's first run: the prompt in its template, or running text."""
-    config = plan.config(is_draft=True)
     if config.data.has_responses:
-        marker = "\ue000"  # for private use, so no template holds it
-        before, _, after = prompts.framed(marker, config).partition(marker)
-        if config.data.format == "chat":  # the system turn may be another
-            before = config.data.turn_heading("user")
-        prompt = opening.removesuffix(after)
-        prompt = prompt.rpartition(before)[2] if before else prompt
-        if opening.endswith(after) and len(prompt) <= MAX_SAMPLE_PROMPT:
+        prompt = prompts.unframed(opening, config, corpus.tokenizer)
+        if prompt is not None and len(prompt) <= MAX_SAMPLE_PROMPT:
             plan.choose("sample.prompt", prompt, "that of the first example")
     elif config.data.format == "text" and config.data.tokenizer == "bpe":
         # With no prompt, a sample starts after a newline, which the model may never have seen.

@@ -14,6 +14,7 @@ class Plan:
     def __init__(self, overrides: Sequence[str]) -> None:
         values = load_config(None, overrides, is_draft=True).flat()
         keys = [override.removeprefix("--").partition("=")[0] for override in overrides]
+        keys = ["model.lora" if key.startswith("model.lora.") else key for key in keys]
         if nested := [key for key in keys if key not in values]:
             raise UserError(f"Write {nested[0]} into the config once it is made.")
         # Each key's value and, where it was a choice, the reason.

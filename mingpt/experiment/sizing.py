@@ -5,18 +5,18 @@ from dataclasses import replace
 
 import numpy as np
 
+from mingpt.config import Config
 from mingpt.data import guessing
-from mingpt.data.corpus import Corpus
+from mingpt.data.corpus import Corpus, prepare
 from mingpt.data.readers.text import COMPRESSIONS
 from mingpt.data.sources import Sources
-from mingpt.errors import UserError
 from mingpt.experiment import recipe
 from mingpt.experiment.plan import Plan
 from mingpt.experiment.recipe import Shape
+from mingpt.experiment.run_length import DEFAULT_MINUTES, choose_length, choose_schedule
 from mingpt.experiment.time_budget import flops_per_second
-from mingpt.support.terminal import duration, note, scaled
+from mingpt.support.terminal import duration, scaled
 
-DEFAULT_MINUTES = 3
 START_SECONDS = 3
 SLOWEST_FLOPS = 5e9  # a second. What fits the time at this speed needs no trial.
 BYTES_PER_TOKEN = 3
@@ -30,7 +30,7 @@ class Sizing:
         self.seconds = max(1, 60 * self.minutes - START_SECONDS)
         packed = (*COMPRESSIONS, ".parquet")
         self.size = sum(p.stat().st_size * (3 if p.suffix in packed else 1) for p in sources.paths)
-        self.speed = SLOWEST_FLOPS
+        self.speed, self.holds_tokens = SLOWEST_FLOPS, sources.holds_tokens
 
         # A larger model uses the machine better, which in turn allows a larger model.
         tried: set[Shape] = set()
@@ -51,7 +51,13 @@ class Sizing:
             self.speed * self.seconds, recipe.compute_for(recipe.MAX_PASSES * max(1, tokens))
         )
 
-    def choose_tokenizer(self) -> None:
+    def prepare(self) -> tuple[Config, Corpus]:
+        if not self.holds_tokens:
+            self._choose_tokenizer()
+        config = self.plan.config(is_draft=True)
+        return config, prepare(config.data)
+
+    def _choose_tokenizer(self) -> None:
         plan, config = self.plan, self.plan.config(is_draft=True).data
         sample = guessing.sample_of(config)
         mean_length = sum(map(len, sample)) / max(1, len(sample))
@@ -75,7 +81,10 @@ class Sizing:
         shape = recipe.shape_for(self._compute(tokens), corpus.tokenizer.vocab_size)
         self._choose_model(shape, tokens)
         step_tokens = self._choose_batch(shape, corpus)
-        steps = self._choose_length(shape, step_tokens, tokens)
+        affordable = self.speed * self.seconds / (6 * shape.parameters * step_tokens)
+        steps = choose_length(
+            self.plan, int(affordable), tokens / step_tokens, recipe.MAX_PASSES, recipe.MIN_STEPS
+        )
         self._choose_optimizer(shape, steps)
         self._choose_regularisation(steps * step_tokens / tokens)
 
@@ -103,10 +112,7 @@ class Sizing:
     def _choose_batch(self, shape: Shape, corpus: Corpus) -> float:
         """Return the mean number of tokens in a step."""
         plan, tokens = self.plan, len(corpus.ids["train"])
-        if corpus.index:
-            lengths = np.concatenate(
-                [rows[:, 2] - rows[:, 0] - 1 for rows in corpus.index.values()]
-            )
+        if (lengths := corpus.example_lengths()) is not None:
             context = int(min(lengths.max(), max(32, 2 * np.percentile(lengths, 99)), 1024))
             reason = f"holds {np.mean(lengths <= context):.0%} of the examples whole"
             context = plan.choose("model.block_size", context, reason)
@@ -126,32 +132,6 @@ class Sizing:
             plan.choose("trainer.micro_batch_size", rows // 2, "short rows apart need less padding")
         return rows * row_tokens
 
-    def _choose_length(self, shape: Shape, step_tokens: float, tokens: int) -> int:
-        """Return the number of steps, or an estimate if the run is to measure it."""
-        plan = self.plan
-        if "trainer.max_iters" in plan.given:
-            return self.settings.max_iters
-        affordable = int(self.speed * self.seconds / (6 * shape.parameters * step_tokens))
-        enough = max(recipe.MIN_STEPS, int(round(recipe.MAX_PASSES * tokens / step_tokens, -1)))
-        if "optimizer.warmup_iters" in plan.given:
-            enough = max(enough, 2 * plan.config(is_draft=True).optimizer.warmup_iters)
-        if affordable < 1.3 * enough:  # the margin is for dropout and for padding
-            passes = affordable * step_tokens / tokens
-            plan.choices["trainer.minutes"] = (
-                self.minutes,
-                f"about {round(passes, 2):g} passes over the data",
-            )
-            return affordable
-        passes = enough * step_tokens / tokens
-        if plan.choices.pop("trainer.minutes", None):
-            note(
-                f"So little text needs less time than {duration(60 * self.minutes)}. The run ends "
-                f"after {passes:.0f} passes over it, because more would only overfit."
-            )
-        return plan.choose(
-            "trainer.max_iters", enough, f"{round(passes, 2):g} passes over the data"
-        )
-
     def _choose_optimizer(self, shape: Shape, steps: int) -> None:
         plan, model = self.plan, self.plan.config(is_draft=True).model
         is_muon = plan.choose("optimizer.name", "muon", "needs fewer steps than AdamW") == "muon"
@@ -162,16 +142,7 @@ class Sizing:
             plan.choose("optimizer.betas", [0.9, 0.99])
         elif is_muon:
             plan.choose("optimizer.learning_rate", 0.006)
-        plan.choose("optimizer.schedule", "wsd")
-        plan.choose("optimizer.decay_fraction", 0.7)
-        plan.choose("optimizer.min_lr_fraction", 0)
-        warmup = plan.choose("optimizer.warmup_iters", min(20, steps // 5))
-        if 2 * warmup > steps:
-            raise UserError(
-                f"optimizer.warmup_iters ({warmup}) is more than half of {steps} steps."
-            )
-        interval = max(10, int(round(steps / 5, -1)))
-        plan.choose("trainer.eval_interval", interval, "`best` keeps the best evaluation")
+        choose_schedule(plan, steps, evaluations=5)
         if self.speed * self.seconds < 5e12 and self._is_short_of_time(self.size):
             plan.choose("trainer.eval_tokens", 8192, "a short run has little time to evaluate")
 

@@ -29,9 +29,9 @@ def with_measured_length(config: Config, model: nn.Module, data: Data, started: 
     settings = config.trainer
     assert settings.minutes
     budget = 60 * settings.minutes
-    trainer = Trainer(
-        copy.deepcopy(model), data.train, config.with_values("trainer", max_iters=2**30)
-    )
+    frozen = {id(p): p for p in model.parameters() if not p.requires_grad}  # these need no copy
+    trial = copy.deepcopy(model, frozen)
+    trainer = Trainer(trial, data.train, config.with_values("trainer", max_iters=2**30))
     with trainer.engine.session():
         step = OVERHEAD * seconds_per_step(trainer, min(TRIAL_SHARE * budget, MAX_TRIAL_SECONDS))
         few, before = fixed_subset(data.val, 2048), time.monotonic()
@@ -53,7 +53,7 @@ def with_measured_length(config: Config, model: nn.Module, data: Data, started: 
     steps = trainer.ranks.agree(max(1, min(int(left / step), 2**31 - 1)))
     if left < step:
         note(f"Starting and evaluating take more than the {duration(budget)} of trainer.minutes.")
-    note(f"At {1000 * step:.3g} ms a step, {duration(budget)} allow trainer.max_iters={steps}.")
+    note(f"At {1000 * step:,.0f} ms a step, trainer.minutes allows {steps:,} steps.")
     return config.with_values("trainer", max_iters=steps)
 
 
@@ -68,7 +68,7 @@ def seconds_per_step(trainer: Trainer, seconds: float) -> float:
     return mean(times[max(1, len(times) // 4) :])
 
 
-def flops_per_second(shape: Shape, settings: TrainerConfig) -> float:
+def flops_per_second(shape: Shape, settings: TrainerConfig, optimizer: str = "muon") -> float:
     """How fast this machine trains a hybrid of this shape, on the device that `settings` names."""
     sizes: dict[str, float] = {
         "n_layer": shape.layers,
@@ -83,7 +83,7 @@ def flops_per_second(shape: Shape, settings: TrainerConfig) -> float:
     rows = min(shape.step_tokens, MAX_MICRO_BATCH_TOKENS) // shape.context
     trainer = settings.model_dump(include={"device", "precision", "kernels"}) | {"batch_size": rows}
     config = Config.model_validate(
-        {"model": {"arch": "hybrid", **sizes}, "optimizer": {"name": "muon"}, "trainer": trainer}
+        {"model": {"arch": "hybrid", **sizes}, "optimizer": {"name": optimizer}, "trainer": trainer}
     )
     with generators_preserved():
         ids = torch.randint(shape.vocab_size, (rows, shape.context))
