@@ -22,8 +22,10 @@ HAS_FBGEMM = (
     and has_operators("quantized", "linear_prepack_fp16", "linear_dynamic_fp16")
 )
 HAS_INT8_PRODUCT = HAS_AVX2 and has_operators("aten", "_weight_int8pack_mm")
-# MKL, PyTorch's default for float32, leaves AMD's AVX-512 units idle. oneDNN uses them.
-ONEDNN_BEATS_MKL = HAS_ONEDNN and bool(CPU.get("avx512_f")) and "AMD" in CPU.get("cpu_name", "")
+# On AMD's processors MKL, PyTorch's default for float32, multiplies a few rows on one core alone.
+# It also leaves their AVX-512 units idle, which oneDNN uses.
+IS_AMD = "AMD" in CPU.get("cpu_name", "")
+ONEDNN_BEATS_MKL = HAS_ONEDNN and bool(CPU.get("avx512_f")) and IS_AMD
 
 
 def keep_freed_memory(enabled: bool) -> None:

@@ -23,8 +23,9 @@ NANOGPT_CPU_RECIPE = """config/train_shakespeare_char.py --device=cpu --compile=
 --max_iters=2000 --lr_decay_iters=2000 --dropout=0.0"""
 MAKEMORE_STEPS = 4001  # it saves at multiples of 500
 NANOCHAT_TRIES = [(1, 0.5), (2, 0.5), (2, 0.15), (3, 0.5)]  # its depth, and a factor on its rates
+SMOLLM = "HuggingFaceTB/SmolLM2-135M"
 GPT_MINI = {"n_layer": 6, "n_head": 6, "n_embd": 192, "block_size": 128, "vocab_size": 65}
-ROWS = ("fast", "char", "best", "names", "busy", "steps", "decoding", "prepare", "start")
+ROWS = ("fast", "char", "best", "names", "busy", "steps", "decoding", "smollm", "prepare", "start")
 DIAL_ROWS = ("dial", "nanochat")  # these need texts of your own
 
 
@@ -139,29 +140,37 @@ class Bench:
             work = f"a step of {model} at {batch[0]}x{batch[1]}: {label}"
             show(work, figure, f"{baseline / result['seconds']:.2f}x")
 
-    def decoding(self) -> None:
+    def _decoding(self, name: str) -> None:
         measure = self.harness.measure
         for rows in (1, 8):
-            theirs = measure("decode", "transformers", rows=rows)["tokens_per_second"]
-            show(f"GPT-2 decoding, batch {rows}: transformers", f"{theirs:.0f} tokens/s", "1x")
+            work = f"{name.partition('/')[2]} decoding, batch {rows}"
+            theirs = measure("decode", "transformers", name=name, rows=rows)["tokens_per_second"]
+            show(f"{work}: transformers", f"{theirs:.0f} tokens/s", "1x")
             for precision in ("float32", "float16", "int8"):
-                result = measure("decode", "ours", rows=rows, precision=precision)
+                result = measure("decode", "ours", name=name, rows=rows, precision=precision)
                 ours, memory = result["tokens_per_second"], result["memory"] / 1e9
-                work = f"GPT-2 decoding, batch {rows}: ours, {precision}"
-                show(work, f"{ours:.0f} tokens/s, {memory:.2f} GB", f"{ours / theirs:.2f}x")
+                figure = f"{ours:.0f} tokens/s, {memory:.2f} GB"
+                show(f"{work}: ours, {precision}", figure, f"{ours / theirs:.2f}x")
         passage = self._write("passage.txt", self.held_out.read_text("utf-8")[:20_000])
         for precision in ("float32", "float16", "int8"):
-            words = [
-                "eval",
-                "gpt2",
-                "--data",
-                passage,
-                "--block-size=256",
-                "--precision",
-                precision,
-            ]
-            loss = self.harness.mingpt(*words)[1]["loss"]
-            show(f"GPT-2's loss on 20,000 held-out characters, {precision}", f"{loss:.4f}")
+            words = ["--data", passage, "--block-size=256", f"--precision={precision}"]
+            loss = self.harness.mingpt("eval", name, *words)[1]["loss"]
+            show(f"its loss on 20,000 held-out characters, {precision}", f"{loss:.4f}")
+
+    def smollm(self) -> None:
+        for is_chat in (False, True):
+            work = f"a LoRA step of SmolLM2-135M at 4x256, on {'chats' if is_chat else 'text'}"
+            job = {"name": SMOLLM, "is_chat": is_chat}
+            results = {w: self.harness.measure("lora_step", w, **job) for w in ("peft", "ours")}
+            for who, result in results.items():
+                figure = f"{result['seconds']:.2f} s, {result['memory'] / 1e9:.1f} GB"
+                ratio = results["peft"]["seconds"] / result["seconds"]
+                show(f"{work}: {who}", figure, f"{ratio:.2f}x")
+        self._decoding(SMOLLM)
+
+    def decoding(self) -> None:
+        self._decoding("openai-community/gpt2")
+        measure = self.harness.measure
         theirs, ours = (
             measure("write_far", who, shape=GPT_MINI)["seconds"] for who in ("nanogpt", "ours")
         )

@@ -147,20 +147,67 @@ def step(
     return {"seconds": seconds, "memory": peak_memory()}
 
 
-def decode(who: str, rows: int, precision: str = "auto") -> dict[str, float]:
-    """GPT-2 continues 16 tokens with 128 greedy ones, once warm."""
+def lora_step(who: str, name: str, is_chat: bool) -> dict[str, float]:
+    """Rank 8 on every linear layer of the blocks, at 4x256, in float32.
+
+    The chats are 64 to 256 tokens long, and the last third of each is the answer.
+    """
+    lengths = [64, 128, 192, 256] if is_chat else [256] * 4
+    x, places = torch.randint(20, 40_000, (4, 257)), torch.arange(257)
+    ends = torch.tensor(lengths)[:, None]
+    is_target = (places <= ends) & (places > (2 * ends // 3 if is_chat else 0))
+    if who == "ours":
+        from mingpt.config import load_config
+        from mingpt.inference.loading import load
+        from mingpt.layers.lora import add_adapters
+        from mingpt.trainer import Trainer
+
+        words = ["trainer.batch_size=4", "trainer.precision=float32", "model.lora.rank=8"]
+        words += [f"model.init_from={name}", *["trainer.micro_batch_size=2"] * is_chat]
+        config, ours = load_config(None, words), load(name).model
+        assert config.model.lora
+        add_adapters(ours, config.model.lora)
+        y = x.where(is_target, -1)
+        rows = [(x[row, :end], y[row, 1 : end + 1]) for row, end in enumerate(lengths)]
+        one_step = Trainer(ours, rows, config).train_step
+    else:
+        peft, transformers = import_module("peft"), import_module("transformers")
+        base = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        model = peft.get_peft_model(base, peft.LoraConfig(r=8, target_modules="all-linear")).train()
+        trained = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        optimizer = torch.optim.AdamW(trained, fused=True)
+        inputs = {
+            "input_ids": x,
+            "labels": x.where(is_target, -100),
+            "attention_mask": places < ends,
+        }
+
+        def one_step() -> None:
+            model(
+                **{key: value[:, :256] for key, value in inputs.items()}, use_cache=False
+            ).loss.backward()
+            torch.nn.utils.clip_grad_norm_(trained, 1.0)
+            optimizer.step()
+            optimizer.zero_grad()
+
+    return {"seconds": median_seconds(one_step, repeats=3), "memory": peak_memory()}
+
+
+def decode(who: str, name: str, rows: int, precision: str = "auto") -> dict[str, float]:
+    """A model continues 16 tokens with 128 greedy ones, once warm."""
     prompt = "The history of the printing press begins in a small workshop, where a man named"
     if who == "ours":
-        lm = import_module("mingpt").load("gpt2", precision=precision)
+        lm = import_module("mingpt").load(name, precision=precision)
 
         def write() -> None:
             samples = lm.sample([prompt] * rows, max_new_tokens=128, temperature=0)
             assert all(len(sample.ids) == 128 for sample in samples)
     else:
         transformers = import_module("transformers")
-        model = transformers.AutoModelForCausalLM.from_pretrained("openai-community/gpt2")
-        tokenizer = transformers.AutoTokenizer.from_pretrained("openai-community/gpt2")
-        inputs = tokenizer([prompt] * rows, return_tensors="pt")
+        model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+        inputs = transformers.AutoTokenizer.from_pretrained(name)(
+            [prompt] * rows, return_tensors="pt"
+        )
 
         def write() -> None:
             assert model.generate(**inputs, max_new_tokens=128, do_sample=False).shape[1] == 144
@@ -212,5 +259,7 @@ def tokenise(who: str, path: str, tokenizer: str = "gpt2") -> dict[str, float]:
 
 
 if __name__ == "__main__":
-    jobs: dict[str, Any] = {job.__name__: job for job in (score, step, decode, write_far, tokenise)}
+    jobs: dict[str, Any] = {
+        job.__name__: job for job in (score, step, lora_step, decode, write_far, tokenise)
+    }
     print(json.dumps(jobs[sys.argv[1]](**json.loads(sys.argv[2]))))

@@ -14,15 +14,17 @@ from torch.testing import assert_close
 
 import mingpt
 from mingpt import LanguageModel
-from mingpt.config import Config
+from mingpt.config import Config, LoraConfig
 from mingpt.data import CharDataset, CharTokenizer
 from mingpt.hardware import processor
 from mingpt.hardware.kernels import attention
 from mingpt.hardware.kernels.dropout import FastDropout
 from mingpt.hardware.kernels.linear import OneDNNLinear, padded_linear
+from mingpt.hardware.kernels.lora import FusedLoRALinear
 from mingpt.hardware.kernels.loss import ChunkedTokenLoss
 from mingpt.hardware.kernels.norm import FastRMSNorm
-from mingpt.hardware.kernels.packed import PackedLinear
+from mingpt.hardware.kernels.packed import PackedLinear, on_all_cores
+from mingpt.layers.lora import LoRALinear
 from mingpt.trainer import Trainer
 
 LETTERS = CharTokenizer("abcdefghijklmnopqrs\n")
@@ -79,6 +81,30 @@ def test_fused_rms_norm_equals_torch(shape, frozen):
     assert_close(ours, theirs)
     grad, inputs = torch.randn(x.shape), [x] if frozen else [x, norm.weight]
     assert_close(*(torch.autograd.grad(y, inputs, grad) for y in (ours, theirs)))
+
+
+@pytest.mark.parametrize("width", [24, 400])
+def test_fused_lora_equals_the_plain_layer(onednn, width):
+    layer = FusedLoRALinear(nn.Linear(width, 300).requires_grad_(False), LoraConfig(rank=3))
+    layer.lora_b.weight.data.normal_(std=0.1)
+    x, grad = torch.randn(2, 50, width, requires_grad=True), torch.randn(2, 50, 300)
+    outputs, inputs = (
+        [layer(x), LoRALinear.forward(layer, x)],
+        [x, layer.lora_a.weight, layer.lora_b.weight],
+    )
+    assert layer.kernel_for(x)
+    assert_close(*outputs)
+    assert_close(*(torch.autograd.grad(y, inputs, grad) for y in outputs), atol=1e-4, rtol=1e-4)
+    layer.lora_a.register_forward_hook(lambda *_: None)
+    assert not layer.kernel_for(x)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 7])
+@pytest.mark.parametrize("rows", [1, 5, 40])
+def test_a_product_on_all_cores_equals_torch(monkeypatch, threads, rows):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: threads)
+    x, weight, bias = torch.randn(rows, 1, 16), torch.randn(21, 16), torch.randn(21)
+    assert_close(on_all_cores(weight, bias)(x), F.linear(x, weight, bias))
 
 
 def wide_vocabulary_trainer(tie_head=False, **settings):

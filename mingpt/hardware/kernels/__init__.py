@@ -14,6 +14,7 @@ from mingpt.config import Config
 from mingpt.hardware.kernels.attention import FusedAttentionCore
 from mingpt.hardware.kernels.dropout import FastDropout
 from mingpt.hardware.kernels.linear import FastLinear
+from mingpt.hardware.kernels.lora import FusedLoRALinear
 from mingpt.hardware.kernels.loss import ChunkedTokenLoss
 from mingpt.hardware.kernels.norm import FastRMSNorm
 from mingpt.layers.block_variants import BLOCK_VARIANTS
@@ -25,6 +26,7 @@ FAST: dict[type[nn.Module], type[nn.Module]] = {
     nn.Linear: FastLinear,
     nn.Dropout: FastDropout,
     nn.RMSNorm: FastRMSNorm,
+    LoRALinear: FusedLoRALinear,
     AttentionCore: FusedAttentionCore,
     TokenLoss: ChunkedTokenLoss,
 }
@@ -45,7 +47,7 @@ def choose_kernels(model: nn.Module, config: Config, among: set[nn.Module] | Non
 def _wants_fast(plain: type[nn.Module], parent: nn.Module, config: Config) -> bool:
     if config.trainer.kernels == "plain":
         return False
-    if plain is nn.RMSNorm and config.trainer.kernels == "v1":
+    if plain in (nn.RMSNorm, LoRALinear) and config.trainer.kernels == "v1":
         return False
     if plain is AttentionCore:
         return config.model.attention == "fused"

@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from mingpt.hardware.kernels.hooks import has_hooks
 from mingpt.hardware.kernels.linear import FastLinear, linear, suits_onednn
 from mingpt.hardware.kernels.loss import ChunkedTokenLoss
 from mingpt.model import GPT, IGNORED, TokenLoss
@@ -29,14 +30,8 @@ def can_fuse_head(model: nn.Module) -> bool:
         and head.weight.is_cpu
         and head.bias is None
         and head.out_features >= MIN_VOCABULARY
-        and not any(map(_has_hooks, (model, head, loss)))
+        and not any(map(has_hooks, (model, head, loss)))
     )
-
-
-def _has_hooks(module: nn.Module) -> bool:
-    kinds = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
-    everywhere = torch.nn.modules.module
-    return any(getattr(module, kind) or getattr(everywhere, f"_global{kind}") for kind in kinds)
 
 
 @contextmanager

@@ -12,9 +12,10 @@ from mingpt.errors import UserError
 from mingpt.hardware import memory, processor
 from mingpt.hardware.kernels import choose_kernels
 from mingpt.hardware.kernels.linear import FastLinear
-from mingpt.hardware.kernels.packed import PACKERS, PackedLinear, Product, pack
+from mingpt.hardware.kernels.packed import PACKERS, PackedLinear, Product, on_all_cores, pack
 
-MIN_WEIGHTS_TO_PACK = 2**19  # a smaller float32 matrix stays in the processor's cache anyway
+# A smaller float32 matrix is not worth a second thread, or stays in the processor's cache anyway.
+MIN_WEIGHTS_TO_SHARE, MIN_WEIGHTS_TO_PACK = 2**18, 2**19
 
 
 class InferenceKernels:
@@ -43,7 +44,14 @@ class InferenceKernels:
         }
         if self.precision == "float32":
             is_wanted = for_decoding and config.trainer.kernels != "plain"
-            layers = _worth_packing_in_float32(layers) if is_wanted else {}
+            large = {
+                name: layer for name, layer in layers.items() if is_wanted and _is_large(layer)
+            }
+            layers = _worth_packing_in_float32(large)
+            if processor.IS_AMD and torch.get_num_threads() > 1:
+                for layer in (large[name] for name in large.keys() - layers.keys()):
+                    product = on_all_cores(layer.weight.detach(), layer.bias)
+                    layer.__class__, layer.product = PackedLinear, product
         with self._lock:
             for name, layer in layers.items():
                 fingerprint = _fingerprint(layer)
@@ -85,15 +93,16 @@ def _fingerprint(layer: nn.Linear) -> Tensor:
     return F.linear(probe.to(layer.weight.dtype), layer.weight, layer.bias).cpu()
 
 
+def _is_large(layer: nn.Linear) -> bool:
+    weight = layer.weight
+    return (
+        weight.is_cpu and weight.dtype == torch.float32 and weight.numel() >= MIN_WEIGHTS_TO_SHARE
+    )
+
+
 def _worth_packing_in_float32(layers: dict[str, nn.Linear]) -> dict[str, nn.Linear]:
     """This is only a faster layout, on some processors, and it takes the memory a second time."""
     size = sum(layer.weight.nbytes for layer in layers.values())
     if not processor.ONEDNN_BEATS_MKL or 3 * size > memory.total_memory(torch.device("cpu")):
         return {}
-    return {
-        name: layer
-        for name, layer in layers.items()
-        if layer.weight.is_cpu
-        and layer.weight.dtype == torch.float32
-        and layer.weight.numel() >= MIN_WEIGHTS_TO_PACK
-    }
+    return {n: layer for n, layer in layers.items() if layer.weight.numel() >= MIN_WEIGHTS_TO_PACK}

@@ -15,12 +15,29 @@ from mingpt.hardware.kernels.linear import linear, onednn_linear
 
 Product = Callable[[Tensor], Tensor]  # [..., in] to [..., out]
 INT8_WIDTH_MULTIPLE = 64  # PyTorch's int8 kernel reads past the end of other widths
-INT8_MAX_ROWS = 32  # with more inputs than this, a plain product is faster
+FEW_ROWS = 32  # with more inputs than this, a plain product is faster
 
 
 def _float32(weight: Tensor, bias: Tensor | None) -> Product:
     packed = torch.ops.mkldnn._reorder_linear_weight(weight, 8)
     return lambda x: onednn_linear(x, packed, bias)
+
+
+def on_all_cores(weight: Tensor, bias: Tensor | None) -> Product:
+    """Each thread takes a share of the rows of the same float32 weights, so nothing is copied."""
+    threads, width = min(torch.get_num_threads(), len(weight)), weight.shape[1]
+    even = len(weight) - len(weight) % threads
+    shares, rest = weight[:even].unflatten(0, (threads, -1)).mT, weight[even:]
+
+    def product(x: Tensor) -> Tensor:
+        if x.numel() > FEW_ROWS * width:
+            return F.linear(x, weight, bias)
+        y = torch.bmm(x.reshape(1, -1, width).expand(threads, -1, -1), shares)
+        y = y.transpose(0, 1).reshape(*x.shape[:-1], even)
+        y = torch.cat([y, F.linear(x, rest)], dim=-1) if len(rest) else y
+        return y if bias is None else y.add_(bias)
+
+    return product
 
 
 def _float16(weight: Tensor, bias: Tensor | None) -> Product:
@@ -48,7 +65,7 @@ def _int8(weight: Tensor, bias: Tensor | None) -> Product:
 
     def product(x: Tensor) -> Tensor:
         rows = x.reshape(-1, width).to(torch.bfloat16, copy=True)  # a new tensor is aligned
-        if has_kernel and len(rows) <= INT8_MAX_ROWS:
+        if has_kernel and len(rows) <= FEW_ROWS:
             y = torch._weight_int8pack_mm(rows, integers, scales)
         else:
             y = (linear(rows.float(), integers.float()) * scales).bfloat16()
