@@ -1,5 +1,6 @@
 """The docs' commands and Python snippets, run in order at a tiny size, and their links."""
 
+import io
 import os
 import re
 import shlex
@@ -11,6 +12,7 @@ from pathlib import Path
 import pytest
 from conftest import ROOT, prose, public_dataset, some_names, write
 from helpers import LEARNED, their_gpt2
+from their_models import their_model
 
 from mingpt.config import parser
 from mingpt.data import BPETokenizer
@@ -56,11 +58,14 @@ def reader(monkeypatch):
     write("pets.txt", "\n".join(some_names()))
     write("faq.csv", "question,answer\nWho?,The king.\nWhy?,To sleep.\n")
     their_gpt2("gpt2", n_positions=256)  # a folder of that name comes before the hub
+    their_model("HuggingFaceTB/SmolLM2-135M-Instruct", "llama")
+    monkeypatch.setattr(sys, "stdin", io.StringIO("Who?\n"))
     monkeypatch.setattr(BPETokenizer, "gpt2", lambda: LEARNED)
 
     def shrunk(overrides, read=parser.read_overrides):
         tiny = [f"trainer.{setting}" for setting in SHRINK] + ["sample.max_new_tokens=4"]
         big_data = ["data.source=fineweb-edu", "model.size=gpt-nano", "model.block_size=16"]
+        overrides = [word for word in overrides if not word.startswith("trainer.minutes=")]
         return read([*overrides, *tiny, *(big_data if "fineweb" in str(overrides) else [])])
 
     monkeypatch.setattr(parser, "read_overrides", shrunk)

@@ -1,6 +1,7 @@
 """The worked examples and users' own classes."""
 
 import random
+import runpy
 import shutil
 from pathlib import Path
 
@@ -110,3 +111,9 @@ def test_a_model_class_runs_only_when_a_config_names_it(command):
     assert "skip  cached" in command("check", "own.yaml").out
     command("train", "own.yaml", "model.class.args.depth=1").refused("depth")
     command("train", "own.yaml", "model.class.path=own.py:Bigrm").refused("Did you mean 'Bigram'?")
+
+
+def test_the_chat_projects_table_is_what_its_script_writes():
+    shutil.copy(ROOT / "projects/chat/make_faq.py", ".")
+    runpy.run_path("make_faq.py")
+    assert Path("faq.csv").read_bytes() == (ROOT / "projects/chat/faq.csv").read_bytes()
