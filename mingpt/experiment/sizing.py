@@ -107,7 +107,8 @@ class Sizing:
         plan.choose_together({f"model.{key}": choice for key, choice in sizes.items()})
         if plan.config(is_draft=True).model.arch == "hybrid":
             plan.choose("model.mlp_ratio", shape.mlp_ratio)
-        plan.choose("model.embedding_init", "counts", "counting is quicker than learning")
+        if self._is_short_of_time(tokens):  # on little text, it only brings overfitting sooner
+            plan.choose("model.embedding_init", "counts", "counting is quicker than learning")
 
     def _choose_batch(self, shape: Shape, corpus: Corpus) -> float:
         """Return the mean number of tokens in a step."""

@@ -1,5 +1,4 @@
 import json
-import math
 import textwrap
 from pathlib import Path
 
@@ -101,8 +100,7 @@ def test_sample_files_need_no_setting(command, name, data_format, examples, skip
 def test_sample_files_train_and_sample(command, name):
     new(command, INPUTS / name)
     run = mingpt.train("projects/x")
-    untrained = math.log(mingpt.load(run).tokenizer.vocab_size)  # step 0 has the counts already
-    assert run.summary()["best_val_loss"] < untrained - 1
+    assert run.summary()["best_val_loss"] < run.metrics()[0]["val_loss"] - 1
     assert command("sample", run, "--seed=0").out.strip()
 
 
