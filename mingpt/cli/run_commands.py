@@ -69,6 +69,11 @@ def _report_run(run: Run, as_json: bool) -> None:
         [f"  {prefix}tensorboard --logdir {logs}", "see the curves"],
         [f"  {prefix}mingpt new NAME --data FILE", "train on your own text"],
     ]
+    if config.data.has_responses and not config.data.dataset:
+        lines[:1] = [
+            [f"  {prefix}mingpt chat {model}", "talk with it"],
+            [f"  {prefix}mingpt eval {model} --answers", "count its right answers"],
+        ]
     note(f"Next:\n{align(lines)}")
 
 

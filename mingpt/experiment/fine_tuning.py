@@ -17,12 +17,14 @@ from mingpt.hardware.allocation import size_of
 from mingpt.support.terminal import scaled
 
 SMALL_MODEL = 20e6  # parameters. Adapters would be too large a share of fewer to save anything.
-TOKENS_PER_ADAPTER_WEIGHT = 4  # with more to learn from, adapters become the limit
-ADAPTER_SHARE, LORA_RANK = 0.025, 16  # of the parameters, at this rank
+# Adapters of this rank add about a fortieth to the weights. They become the limit once there are
+# four tokens for each of theirs.
+LORA_RANK, LORA_TOKENS_PER_PARAMETER = 16, 0.1
 MAX_PASSES_OVER_TEXT, MAX_PASSES_OVER_EXAMPLES, MIN_STEPS = 2, 3, 40
 WANTED_STEPS = 100  # the batch grows only once there is time for this many
 MIN_STEP_TOKENS, MAX_STEP_TOKENS = 200, 2**15  # with fewer, a step mostly waits for the weights
 EVALUATIONS, EVALUATION_SHARE = 2, 0.02  # after the first; and of the time, for each
+MIN_EVAL_TOKENS = 1024  # with fewer, chance would decide which weights are `best`
 SECONDS_PER_PARAMETER = 1.2e-7  # for loading the model, and for saving it a few times
 
 
@@ -66,9 +68,9 @@ class FineTuning:
         choose_schedule(plan, steps, EVALUATIONS, warmup_share=0.05)
         scored = 2 * EVALUATION_SHARE * steps * step_tokens  # scoring is twice as fast as training
         if scored < plan.config(is_draft=True).trainer.eval_tokens:
-            size = 2 ** max(8, round(math.log2(max(1, scored))))
+            size = 2 ** round(math.log2(max(MIN_EVAL_TOKENS, scored)))
             plan.choose("trainer.eval_tokens", size, "so that evaluating takes little of the time")
-        if corpus.longest_response is not None and plan.config(is_draft=True).data.has_responses:
+        if plan.config(is_draft=True).data.has_responses:
             plan.choose("sample.temperature", 0, "the likeliest answer, as in `eval --answers`")
 
     def _choose_lora(self, tokens: float, corpus: Corpus) -> bool:
@@ -82,7 +84,7 @@ class FineTuning:
         elif self.size < SMALL_MODEL or has_grown:
             reason = ""
         else:
-            is_little = tokens < TOKENS_PER_ADAPTER_WEIGHT * ADAPTER_SHARE * self.size
+            is_little = tokens < LORA_TOKENS_PER_PARAMETER * self.size
             reason = f"adapters are quicker, and enough for {scaled(tokens)} tokens" * is_little
         adapters = {"rank": LORA_RANK, "alpha": 2 * LORA_RANK} if reason else None
         self.plan.choose("model.lora", adapters, reason or "every weight is trained, as all fit")

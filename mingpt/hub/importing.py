@@ -20,6 +20,7 @@ from mingpt.hub.weight_files import read_weights
 from mingpt.storage.checkpoint import Checkpoint, require_fit
 
 SUFFIXES = (".gguf", ".pt", ".pth", ".bin")  # of the files that are models of others' formats
+MAX_SCORING_WINDOW = 2048  # for `eval`, by default. A whole context's logits can take 60 GB.
 _MALFORMED = (ValueError, LookupError, TypeError, AttributeError, ArithmeticError, SafetensorError)
 
 
@@ -82,6 +83,8 @@ def _import(source: Source, name: str, require_room: Callable[[ModelConfig], Non
     model = model.model_copy(update={"vocab_size": tokenizer.vocab_size, "tie_head": is_tied})
     data = data.model_copy(update={"tokenizer": kind_of(tokenizer)})
     config = Config(name=Path(name).name, model=model, data=data, sample=sample)
+    if model.block_size > MAX_SCORING_WINDOW:
+        config = config.with_values("trainer", sequence_length=MAX_SCORING_WINDOW)
     return Checkpoint(config, tokenizer, weights)
 
 

@@ -270,3 +270,12 @@ def test_llama_2s_first_tokenizer_files_give_the_ids_of_transformers(legacy):
     theirs, ours = transformers.AutoTokenizer.from_pretrained("hf"), mingpt.load("hf")
     for text in (" Hello", "a</s>the king", FOREIGN):
         assert ours.prompt_ids(text) == theirs(text).input_ids
+
+
+def test_a_long_context_is_scored_in_shorter_windows_unless_asked(command):
+    their_model("hf", "llama")
+    change_config("hf", max_position_embeddings=2**17)
+    write("long.txt", prose(2500))
+    windows = ([], ["--block-size=2048"], ["--block-size=4096"])
+    default, short, long = (command("eval", "hf", "--data=long.txt", *w).out for w in windows)
+    assert default == short != long
