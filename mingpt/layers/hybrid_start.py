@@ -1,4 +1,4 @@
-"""A hybrid's first weights, with which it learns about twice as fast as with random ones.
+"""A hybrid's first weights, with which it learns sooner than with random ones.
 
 Much of a short run goes into learning to copy: having seen "A B", to predict B after the next A.
 That takes one layer that gives each position the token before it, and an attention that looks for
