@@ -1,11 +1,13 @@
 """What each family of models says about itself, in both directions."""
 
+import json
 from abc import ABC, abstractmethod
 from typing import TYPE_CHECKING, Any, Protocol
 
 from torch import Tensor
 
 from mingpt.config import ModelConfig
+from mingpt.errors import UserError
 
 if TYPE_CHECKING:
     from gguf import GGUFWriter
@@ -75,3 +77,12 @@ class Source(Protocol):
         """The content of a file, or None if there is no such file."""
 
     def weights(self, family: Family, model: ModelConfig) -> Weights: ...
+
+
+def read_json(source: Source, file: str) -> Settings:
+    """The content of a JSON file, or nothing if there is no such file."""
+    text = source.text(file)
+    try:
+        return {} if text is None else json.loads(text)
+    except json.JSONDecodeError as error:
+        raise UserError(f"The {file} of {source.name} is not valid JSON: {error}") from error

@@ -1,6 +1,5 @@
 """Someone else's model, or an export of ours, as one of our checkpoints."""
 
-import json
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +13,7 @@ from mingpt.errors import UserError
 from mingpt.hardware.allocation import skeleton
 from mingpt.hub import nanogpt, own_settings
 from mingpt.hub.families import FAMILIES
-from mingpt.hub.family import Family, Settings, Source, Unsupported, Weights
+from mingpt.hub.family import Family, Settings, Source, Unsupported, Weights, read_json
 from mingpt.hub.tokenizer_files import kind_of, read_tokenizer
 from mingpt.hub.weight_files import read_weights
 from mingpt.storage.checkpoint import Checkpoint, require_fit
@@ -61,19 +60,19 @@ def import_model(name: str, require_room: Callable[[ModelConfig], None]) -> Chec
 
 
 def _import(source: Source, name: str, require_room: Callable[[ModelConfig], None]) -> Checkpoint:
-    if (content := source.text("config.json")) is None:
+    if not (content := read_json(source, "config.json")):
         raise UserError(
             f"Could not get '{name}' from Hugging Face. Check the id and the network; a private "
             "or gated model also needs `hf auth login`."
         )
-    settings = {"model_type": "gpt2"} | json.loads(content)
+    settings = {"model_type": "gpt2"} | content
     family = _family(settings)
     settings = family.defaults | settings
     common = {"vocab_size": settings["vocab_size"], "tie_head": settings["tie_word_embeddings"]}
     model = ModelConfig.model_validate(common | family.model_fields(settings) | {"init_from": name})
     require_room(model)
 
-    generation = json.loads(source.text("generation_config.json") or "{}")
+    generation = read_json(source, "generation_config.json")
     data, sample = own_settings.read(settings, generation)
     tokenizer = read_tokenizer(source, settings, generation)
     weights, is_tied = _with_head_settled(source.weights(family, model), family, model)

@@ -10,7 +10,7 @@ from mingpt.data import BOUNDARY, BPETokenizer, CharTokenizer, ImportedTokenizer
 from mingpt.data.framing import end_of_turn
 from mingpt.errors import UserError
 from mingpt.hub import gpt2, own_settings
-from mingpt.hub.family import Settings, Source
+from mingpt.hub.family import Settings, Source, read_json
 from mingpt.hub.jinja_templates import default_system_turn
 from mingpt.support.terminal import note
 
@@ -25,14 +25,13 @@ def read_tokenizer(source: Source, settings: Settings, generation: Settings) -> 
     options: Settings = {}
     rows = settings["vocab_size"]
     for file in ("special_tokens_map.json", "tokenizer_config.json"):
-        options |= json.loads(source.text(file) or "{}")
+        options |= read_json(source, file)
     named = {
         key: token["content"] if isinstance(token, dict) else token
         for key, token in options.items()
         if key.endswith("_token") and isinstance(token, str | dict)
     }
-    content = json.loads(source.text("tokenizer.json") or "null")
-    content = content or _from_vocab_file(source, options, named)
+    content = read_json(source, "tokenizer.json") or _from_vocab_file(source, options, named)
     if not content:
         return _stand_in(source.name, settings)
     _update_llama_2_layout(content, options)
@@ -68,7 +67,7 @@ def read_tokenizer(source: Source, settings: Settings, generation: Settings) -> 
 
 def _from_vocab_file(source: Source, options: Settings, named: Settings) -> Settings | None:
     """GPT-2's older files, as the content of a tokenizer.json."""
-    vocab = source.text("vocab.json")
+    vocab = read_json(source, "vocab.json")
     if not vocab:
         return None
     if not str(options.get("tokenizer_class", "GPT2")).startswith(("GPT2", "PreTrained")):
@@ -76,8 +75,8 @@ def _from_vocab_file(source: Source, options: Settings, named: Settings) -> Sett
     if (merges := source.text("merges.txt")) is None:
         raise UserError(f"{source.name} has a vocab.json, but no merges.txt.")
     lines = [line for line in merges.splitlines() if line and not line.startswith("#version:")]
-    model = {"type": "BPE", "vocab": json.loads(vocab), "merges": lines}
-    added = json.loads(source.text("added_tokens.json") or "{}")
+    model = {"type": "BPE", "vocab": vocab, "merges": lines}
+    added = read_json(source, "added_tokens.json")
     added |= {BOUNDARY: model["vocab"][BOUNDARY]} if BOUNDARY in model["vocab"] else {}
     special = {BOUNDARY, *named.values()}
     splitter = BYTE_LEVEL | {"add_prefix_space": bool(options.get("add_prefix_space"))}

@@ -279,3 +279,10 @@ def test_a_long_context_is_scored_in_shorter_windows_unless_asked(command):
     windows = ([], ["--block-size=2048"], ["--block-size=4096"])
     default, short, long = (command("eval", "hf", "--data=long.txt", *w).out for w in windows)
     assert default == short != long
+
+
+@pytest.mark.parametrize("file", ["config.json", "tokenizer.json", "tokenizer_config.json"])
+def test_a_broken_json_file_is_named(command, file):
+    their_model("hf", "llama")
+    write(f"hf/{file}", '{"a": 1,}')
+    command("sample", "hf").refused(f"The {file} of", "line 1")
