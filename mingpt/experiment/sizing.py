@@ -143,7 +143,8 @@ class Sizing:
             plan.choose("optimizer.betas", [0.9, 0.99])
         elif is_muon:
             plan.choose("optimizer.learning_rate", 0.006)
-        choose_schedule(plan, steps, evaluations=5)
+        # A run with time to spare is one on little text, which may be at its best early on.
+        choose_schedule(plan, steps, evaluations=5 if "trainer.minutes" in plan.choices else 10)
         if self.speed * self.seconds < 5e12 and self._is_short_of_time(self.size):
             plan.choose("trainer.eval_tokens", 8192, "a short run has little time to evaluate")
 

@@ -130,7 +130,7 @@ def test_tensorboard_serves_the_curves_and_agrees_with_sweep(page, command):
             }
             expected = {row["config"]["model.n_layer"]: row["best_val_loss"] for row in ranked}
             assert served == pytest.approx(expected)
-            vectors = get("data/plugin/projector/tensor?run=tiny/1&name=token_embeddings")
+            vectors = get("data/plugin/projector/tensor?run=tiny/1&name=tokens:00020")
             assert (
                 vectors
                 == mingpt.load("runs/tiny/1/last.safetensors")
