@@ -61,7 +61,12 @@ class Sizing:
         plan, config = self.plan, self.plan.config(is_draft=True).data
         sample = guessing.sample_of(config)
         mean_length = sum(map(len, sample)) / max(1, len(sample))
-        if config.format == "lines" and mean_length <= 20 and "data.vocab_size" not in plan.given:
+        longest = 10 if self._is_short_of_time(self.size) else 20  # byte pairs save steps
+        if (
+            config.format == "lines"
+            and mean_length <= longest
+            and "data.vocab_size" not in plan.given
+        ):
             plan.choose("data.tokenizer", "char", "items are spelled letter by letter")
         else:
             plan.choose("data.tokenizer", "bpe", "it can read any prompt")
