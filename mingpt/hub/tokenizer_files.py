@@ -75,7 +75,7 @@ def _from_vocab_file(source: Source, options: Settings, named: Settings) -> Sett
     if (merges := source.text("merges.txt")) is None:
         raise UserError(f"{source.name} has a vocab.json, but no merges.txt.")
     lines = [line for line in merges.splitlines() if line and not line.startswith("#version:")]
-    model = {"type": "BPE", "vocab": vocab, "merges": lines}
+    model: Settings = {"type": "BPE", "vocab": vocab, "merges": lines}
     added = read_json(source, "added_tokens.json")
     added |= {BOUNDARY: model["vocab"][BOUNDARY]} if BOUNDARY in model["vocab"] else {}
     special = {BOUNDARY, *named.values()}
