@@ -62,6 +62,7 @@ def copies_to_train(config: Config) -> int:
 
 def require_room_to_train(model: ModelConfig, copies: int, device: torch.device) -> None:
     if model.class_ or model.block_class:
+        require_room_to_load(model)
         return
     size, room = size_of(model), total_memory(device)
     advice = f"A model of up to {scaled(room / (4 * copies))} parameters would fit."
@@ -77,7 +78,11 @@ def require_room_for_batch(config: Config, device: torch.device) -> None:
         return
     rows = min(trainer.micro_batch_size or trainer.batch_size, trainer.batch_size // count_ranks())
     per_layer = model.n_embd if trainer.activation_checkpointing else 16 * model.n_embd
-    needed = 4 * size_of(model) + rows * config.sequence_length * 2 * model.n_layer * per_layer
+    # On a CPU the fused head keeps no logits. Elsewhere there are several copies of them.
+    is_fused = device.type == "cpu" and trainer.kernels == "auto" and not trainer.compile
+    logits = 0 if is_fused and trainer.precision != "float16" else 3 * model.vocab_size
+    per_token = 2 * (model.n_layer * per_layer + logits)
+    needed = 4 * size_of(model) + rows * config.sequence_length * per_token
     what = f"A batch of {rows} x {config.sequence_length} tokens"
     advice = TRAINING_ADVICE
     if model.init_from and not trainer.sequence_length:

@@ -6,7 +6,9 @@ from contextlib import nullcontext
 import pytest
 import torch
 
+from mingpt.config import Component, load_config
 from mingpt.errors import UserError
+from mingpt.hardware import memory
 from mingpt.hardware.devices import choose_device, choose_precision, peak_flops
 
 V100, A100 = ("Tesla V100-SXM2-16GB", (7, 0)), ("NVIDIA A100-SXM4-80GB", (8, 0))
@@ -132,3 +134,14 @@ def test_precision_suits_the_chosen_card_and_not_the_current_one(monkeypatch):
 def test_peak_flops_are_those_of_the_very_card(install, name, expected):
     install((name, (8, 0)))
     assert peak_flops(torch.device("cuda:0")) == expected
+
+
+def test_the_memory_checks_count_unfused_logits_and_blocks_of_ones_own(monkeypatch):
+    monkeypatch.setattr(memory, "total_memory", lambda device: 2e8)
+    cpu, config = torch.device("cpu"), load_config(None, ["model.vocab_size=50257"])
+    memory.require_room_for_batch(config, cpu)
+    with pytest.raises(UserError, match="A batch of 16 x 128"):
+        memory.require_room_for_batch(config.with_values("trainer", kernels="plain"), cpu)
+    own = config.with_values("model", n_embd=2048, block_class=Component(path="own.py:Mine"))
+    with pytest.raises(UserError, match="would fit"):
+        memory.require_room_to_train(own.model, 4, cpu)
