@@ -49,10 +49,10 @@ def adopt_base_model(
     if config.data.version > 1:
         config = _with_defaults_of(base.config, config)
         base = _with_vocabulary_for(config.data, base)
-    _refuse_clashes(config, base.config)
-
     own, theirs = config.model, base.config.model
     block_size = own.block_size if "block_size" in own.model_fields_set else theirs.block_size
+    _refuse_clashes(config, base.config, block_size)
+
     exact_place = str(place.absolute()) if isinstance(place, Path) else place
     fields = {name: getattr(own, name) for name in KEPT_BY_INIT_FROM}
     model = theirs.model_copy(update=fields | {"block_size": block_size, "init_from": exact_place})
@@ -64,7 +64,7 @@ def adopt_base_model(
     return config, replace(base, weights=weights)
 
 
-def _refuse_clashes(config: Config, base: Config) -> None:
+def _refuse_clashes(config: Config, base: Config, context: int) -> None:
     own, theirs = config.model, base.model
     written = own.model_fields_set - KEPT_BY_INIT_FROM - IGNORED_BY_TRAINED_WEIGHTS
     if own.block_size <= theirs.block_size or theirs.position == "rope":
@@ -77,7 +77,6 @@ def _refuse_clashes(config: Config, base: Config) -> None:
     tokenizer = base.data.tokenizer
     if "tokenizer" in config.data.model_fields_set and config.data.tokenizer != tokenizer:
         clashes.append(f"data.tokenizer is {config.data.tokenizer}, not {tokenizer}")
-    context = own.block_size if "block_size" in own.model_fields_set else theirs.block_size
     if (length := config.trainer.sequence_length or 0) > context:
         clashes.append(f"trainer.sequence_length is {length}, and the context only {context}")
     if clashes:

@@ -115,3 +115,8 @@ def _transposed_if_in_block(name: str, weight: Tensor) -> Tensor:
     """GPT-2 keeps its blocks' matrices as [in, out]. attn.c_proj is square, so go by the name."""
     is_transposed = name.endswith((".c_attn.weight", ".c_proj.weight", ".c_fc.weight"))
     return weight.T if is_transposed else weight
+
+
+def has_its_vocabulary(rows: int) -> bool:
+    """Whether a table has GPT-2's tokens, perhaps with padding such as nanoGPT's."""
+    return 0 <= rows - VOCAB_SIZE < 128

@@ -50,6 +50,6 @@ def _tokenizer(path: Path, dataset: str | None, rows: int) -> Tokenizer:
                     f"{table} has {tokenizer.vocab_size} characters, and {path} {rows}."
                 )
             return tokenizer
-    if not 0 <= rows - gpt2.VOCAB_SIZE < 128:
+    if not gpt2.has_its_vocabulary(rows):
         raise UserError(f"{path} needs the meta.pkl of its data. Copy that file beside it.")
     return BPETokenizer.gpt2()

@@ -94,7 +94,7 @@ def _from_vocab_file(source: Source, options: Settings, named: Settings) -> Sett
 
 def _stand_in(name: str, settings: Settings) -> Tokenizer:
     """`save_pretrained` on a model alone leaves a folder without its tokenizer."""
-    if not Path(name).is_dir() or not 0 <= settings["vocab_size"] - gpt2.VOCAB_SIZE < 128:
+    if not Path(name).is_dir() or not gpt2.has_its_vocabulary(settings["vocab_size"]):
         raise UserError(
             f"Could not find a tokenizer.json or vocab.json in {name}. transformers writes one, "
             "also from a SentencePiece model: AutoTokenizer.from_pretrained(...).save_pretrained()."
