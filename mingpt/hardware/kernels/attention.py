@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.nn import functional as F
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from mingpt.hardware.kernels.hooks import has_hooks
 from mingpt.layers import repeat_shared_heads
 from mingpt.model import AttentionCore
 
@@ -18,10 +19,10 @@ CUDA_BACKENDS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDP
 
 class FusedAttentionCore(AttentionCore):
     def forward(self, q: Tensor, k: Tensor, v: Tensor, bias: Tensor | float = 0.0) -> Tensor:
-        dropout = self.dropout.p if self.training else 0.0
-        if not is_worth_fusing(q, dropout):
+        if not self.kernel_for(q):
             return super().forward(q, k, v, bias)
 
+        dropout = self.dropout.p if self.training else 0.0
         _, H, T, _ = q.shape
         S = k.shape[2]
         # The kernel's own causal mask is only right if there are as many keys as queries.
@@ -38,7 +39,7 @@ class FusedAttentionCore(AttentionCore):
 
     def kernel_for(self, q: Tensor) -> str | None:
         is_fused = is_worth_fusing(q, self.dropout.p if self.training else 0.0)
-        return "fused attention" if is_fused else None
+        return "fused attention" if is_fused and not has_hooks(self.softmax) else None
 
 
 def is_worth_fusing(q: Tensor, dropout: float) -> bool:

@@ -1,11 +1,26 @@
-"""A kernel that fuses several modules would skip their hooks, so it has to look for them."""
+"""Fast kernels must not skip a module's hooks, so they have to look for them."""
 
-import torch
 from torch import nn
-
-KINDS = ("_forward_hooks", "_forward_pre_hooks", "_backward_hooks", "_backward_pre_hooks")
+from torch.nn.modules import module as everywhere
 
 
 def has_hooks(module: nn.Module) -> bool:
-    everywhere = torch.nn.modules.module
-    return any(getattr(module, kind) or getattr(everywhere, f"_global{kind}") for kind in KINDS)
+    return bool(
+        module._forward_hooks
+        or module._forward_pre_hooks
+        or module._backward_hooks
+        or module._backward_pre_hooks
+        or everywhere._global_forward_hooks
+        or everywhere._global_forward_pre_hooks
+        or everywhere._global_backward_hooks
+        or everywhere._global_backward_pre_hooks
+    )
+
+
+class PortableHook:
+    """A hook that makes no use of its module, and so works just as well on a copy of it."""
+
+
+def has_bound_hooks(module: nn.Module) -> bool:
+    hooks = (*module._forward_hooks.values(), *module._forward_pre_hooks.values())
+    return not all(isinstance(hook, PortableHook) for hook in hooks)

@@ -11,6 +11,7 @@ from mingpt.config import Config
 from mingpt.errors import UserError
 from mingpt.hardware import memory, processor
 from mingpt.hardware.kernels import choose_kernels
+from mingpt.hardware.kernels.hooks import has_bound_hooks
 from mingpt.hardware.kernels.linear import FastLinear
 from mingpt.hardware.kernels.packed import PACKERS, PackedLinear, Product, on_all_cores, pack
 
@@ -69,7 +70,7 @@ class InferenceKernels:
 
 
 def _shallow_copy(module: nn.Module, copies: dict[nn.Module, nn.Module]) -> nn.Module:
-    if module._forward_hooks or module._forward_pre_hooks or type(module._modules) is not dict:
+    if has_bound_hooks(module) or type(module._modules) is not dict:
         return module  # a hook must see the module that it was put on, and TorchScript is sealed
     if module not in copies:
         children = {

@@ -17,7 +17,10 @@ def watching_kernels(model: nn.Module) -> Iterator[dict[str, None]]:
             names[name] = None
 
     with ExitStack() as hooks:
-        for module in model.modules():
-            if hasattr(module, "kernel_for"):
+        # A hook on the parts of a fused module would switch its kernel off.
+        fused = [module for module in model.modules() if hasattr(module, "kernel_for")]
+        parts = {part for module in fused for part in module.children()}
+        for module in fused:
+            if module not in parts:
                 hooks.enter_context(module.register_forward_pre_hook(record))
         yield names
