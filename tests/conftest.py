@@ -13,7 +13,8 @@ from tensorboard.summary.writer import event_file_writer
 
 import mingpt
 from mingpt import cli
-from mingpt.config import ModelConfig
+from mingpt.config import Config, ModelConfig
+from mingpt.data import CharTokenizer
 from mingpt.data.download import DATASETS
 from mingpt.model import GPT
 
@@ -92,6 +93,12 @@ def randomise(model):
 def random_gpt(arch="gpt2", **fields):
     shape = {"n_layer": 2, "n_head": 4, "n_embd": 32, "block_size": 16, "vocab_size": 20}
     return randomise(GPT(ModelConfig(arch=arch, **shape | fields))).eval()
+
+
+def random_lm(arch="gpt2", **fields):
+    tokenizer = CharTokenizer(prose())
+    model = random_gpt(arch, vocab_size=tokenizer.vocab_size, **fields)
+    return mingpt.LanguageModel(model, tokenizer, Config())
 
 
 def assert_same_weights(first, second):

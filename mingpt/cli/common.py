@@ -8,8 +8,9 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
+import mingpt
 from mingpt.errors import UserError
 from mingpt.support.terminal import is_first_rank, printable
 
@@ -31,6 +32,13 @@ Model = Annotated[
 TrustedConfig = Annotated[
     str | None, Option("--config", help="The config that names this model's own classes.")
 ]
+Ablate = Annotated[
+    list[str] | None,
+    Option(
+        metavar="BLOCK.PART",
+        help="Zero a head, as in 9.6, or a sublayer: 9.mlp, 9.attn or 9.conv. Repeatable.",
+    ),
+]
 PromptFile = Annotated[Path | None, Option(help="A UTF-8 file that holds one prompt.")]
 
 
@@ -46,6 +54,16 @@ def split_words(given: Sequence[str] | None) -> tuple[str | None, list[str]]:
     if given and ("=" not in given[0] or os.path.exists(given[0])) and given[0][:2] != "--":
         return given[0], list(given[1:])
     return None, list(given or [])
+
+
+def open_model(
+    context: Context, model: str | None, device: str, precision: str, config: str | None
+) -> "LanguageModel":
+    """The parts that `--ablate` names stay zeroed until the command ends."""
+    lm = mingpt.load(model, device, precision, config)
+    if parts := context.params["ablate"]:
+        context.with_resource(lm.ablate(*parts))
+    return lm
 
 
 def read_prompt(path: Path, lm: "LanguageModel") -> str:

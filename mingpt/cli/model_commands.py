@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Context, Option
 
-import mingpt
 from mingpt.cli import common
 from mingpt.cli import sampling_options as sampling
 from mingpt.cli.common import Json, report
@@ -37,6 +36,7 @@ def sample(
     cache: sampling.Cache = None,
     context_stride: sampling.ContextStride = None,
     interactive: Annotated[bool, Option("--interactive", help="Ask for prompts in turn.")] = False,
+    ablate: common.Ablate = None,
     device: common.Device = "auto",
     precision: common.Precision = "auto",
     config: common.TrustedConfig = None,
@@ -44,7 +44,7 @@ def sample(
 ) -> None:
     """Write text. Options that are left out come from the model's own config."""
     options = sampling.given_in(context)
-    lm = mingpt.load(model, device, precision, config)
+    lm = common.open_model(context, model, device, precision, config)
     prompts = [*(prompt or []), *([common.read_prompt(prompt_file, lm)] if prompt_file else [])]
     defaults = lm.options(**options)
     if lm.tokenizer.chat_template and lm.config.data.format == "text":
@@ -92,6 +92,7 @@ def _write(lm: "LanguageModel", prompts: list[str], options: dict[str, Any], as_
 
 
 def evaluate(
+    context: Context,
     model: common.Model = None,
     data: Annotated[str | None, Option(help="Score all of this file, folder or glob.")] = None,
     block_size: Annotated[int | None, Option(help="Score in windows of this length.")] = None,
@@ -102,6 +103,7 @@ def evaluate(
     answers: Annotated[
         bool, Option("--answers", help="For pairs and chats: exact match, and the wrong answers.")
     ] = False,
+    ablate: common.Ablate = None,
     device: common.Device = "auto",
     precision: common.Precision = "auto",
     as_json: Json = False,
@@ -109,7 +111,7 @@ def evaluate(
     """The loss over the whole validation split, or over a whole file."""
     from mingpt import evaluation
 
-    lm = mingpt.load(model, device, precision, config)
+    lm = common.open_model(context, model, device, precision, config)
     score = evaluation.evaluate(lm, data, block_size, config, encoding, answers)
     result = {key: getattr(score, key) for key in ("loss", "perplexity", "bits_per_byte", "tokens")}
     text = "loss {loss:.4f}  perplexity {perplexity:.2f}  bits per byte {bits_per_byte:.4f}"

@@ -2,6 +2,7 @@
 
 import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 from typing import Any
@@ -92,7 +93,11 @@ def collate(dataset: Any, indices: Ids, seed: int) -> Batch:
         return Batch(x, y, lengths if lengths.min() < lengths.max() else None)
 
     seed_everything(seed)
-    examples = [dataset[index] for index in indices.tolist()]
+    return batch_of([dataset[index] for index in indices.tolist()])
+
+
+def batch_of(examples: Sequence[Any]) -> Batch:
+    """Pairs of x and y, padded to the longest."""
     xs, ys = ([torch.as_tensor(part) for part in parts] for parts in zip(*examples, strict=True))
     is_ragged = len({x.shape for x in xs}) > 1
     lengths = np.array([len(x) for x in xs]) if is_ragged else None

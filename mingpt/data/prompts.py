@@ -118,3 +118,12 @@ def unframed(text: str, config: Config, tokenizer: Tokenizer) -> str | None:
 def echo(prompt: str, config: Config) -> str:
     """What is shown before a continuation: the prompt, unless the model answers it."""
     return "" if config.data.has_responses else prompt
+
+
+def encode_continuation(text: str, tokenizer: Tokenizer) -> list[int]:
+    """Text that goes on from a prompt. It is tokenised apart, as the model would write it."""
+    text = to_nfc(text) if tokenizer.nfc else text
+    if not tokenizer.adds_first_space:
+        return tokenizer.encode(text)
+    ids, lengths = tokenizer.encode_segments([["a", text]], with_start=False)
+    return ids[lengths[0] :].tolist()

@@ -2,8 +2,8 @@
 
 import secrets
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any, overload
 
@@ -15,8 +15,9 @@ from torch import Tensor, nn
 from mingpt.config import Config, SampleConfig
 from mingpt.config.loader import describe
 from mingpt.data import prompts
+from mingpt.data.batches import batch_of
 from mingpt.data.splits import content_hash
-from mingpt.data.tokenizers import Tokenizer
+from mingpt.data.tokenizers import Ids, Tokenizer
 from mingpt.errors import UserError
 from mingpt.hardware.kernels.inference import InferenceKernels
 from mingpt.hardware.memory import explaining_out_of_memory
@@ -24,13 +25,20 @@ from mingpt.hardware.neighbours import yielding_to_busy_neighbours
 from mingpt.hardware.runtime import evaluating
 from mingpt.inference.batching import Row, generate_batch
 from mingpt.inference.detokenizer import Detokenizer, Sample
+from mingpt.inference.logprobs import Texts, log_probabilities, paired
 from mingpt.inference.prefix_cache import PrefixCache
 from mingpt.layers.kv_cache import supports_cache
+from mingpt.model import IGNORED
 from mingpt.sampling import Sampler, decode, generate, prefill
+from mingpt.tensors.edits import Change, ablating, editing
+from mingpt.tensors.holding import Trace, trace_pass
 
 LIST_SAMPLES = 10
 MAX_BATCH_ROWS = 512
 MAX_BATCH_NUMBERS = 2**28  # in one batch's cache: a gigabyte
+OWN_TEXT_TOKENS = 64  # at most, where a model has to write the text that is traced
+
+InstallEdit = Callable[[nn.Module], AbstractContextManager[None]]
 
 
 class LanguageModel:
@@ -47,19 +55,24 @@ class LanguageModel:
     ) -> None:
         self._network, self.tokenizer, self.config = model, tokenizer, config.describing(model)
         self.known_items, self.data_fingerprint = known_items, data_fingerprint
+        self.step = 0  # of the checkpoint that it was read from
         self.lacks_own_optimizer = False  # its run had one, but no config was trusted to name it
         self.read_full_model: Callable[[], nn.Module] | None = None
         self.kernels = InferenceKernels(precision)
+        self._edits: dict[ExitStack, InstallEdit] = {}  # of the `with` blocks that are open
 
     @property
     def model(self) -> nn.Module:
         if self.read_full_model:  # `load` has kept only weights of a lower precision
-            self._network, self.read_full_model = self.read_full_model(), None
+            self.model = self.read_full_model()
         return self._network
 
     @model.setter
     def model(self, model: nn.Module) -> None:
         self._network, self.read_full_model = model, None
+        for hooks, install in self._edits.items():
+            hooks.close()
+            hooks.enter_context(install(model))
 
     def evaluating(self) -> AbstractContextManager[None]:
         return evaluating(self._network)
@@ -106,6 +119,67 @@ class LanguageModel:
         _, ids = prompts.fit_chat(messages, self.config, self.tokenizer, settings.max_new_tokens)
         return "".join(self.write([Sample("", prompt_ids=ids)], settings))
 
+    @overload
+    def logprob(self, prompt: str, continuation: str) -> float: ...
+    @overload
+    def logprob(self, prompt: list[str], continuation: str | list[str]) -> list[float]: ...
+    @overload
+    def logprob(self, prompt: str, continuation: list[str]) -> list[float]: ...
+    def logprob(self, prompt: Texts, continuation: Texts) -> float | list[float]:
+        """ln p(continuation | prompt), in nats. A list on either side gives a list."""
+        pairs, tokenizer = paired(prompt, continuation), self.tokenizer
+        given = {text: self.prompt_ids(text) for text in {text for text, _ in pairs}}
+        examples = [(given[a], prompts.encode_continuation(b, tokenizer)) for a, b in pairs]
+        with self.evaluating(), explaining_out_of_memory("Try device='cpu'."):
+            model, block_size = self.fast_model(), self.config.model.block_size
+            results = log_probabilities(model, examples, tokenizer, block_size)
+        return results[0] if isinstance(prompt, str) and isinstance(continuation, str) else results
+
+    def trace(
+        self,
+        text: Texts,
+        continuation: Texts | None = None,
+        *,
+        backward: bool = False,
+        names: Texts | None = None,
+    ) -> Trace:
+        """Every tensor of one forward pass, or those that `names` match, such as 'h.*.output'.
+
+        The loss is that of the text's own tokens, or if there is a `continuation`, of that alone.
+        """
+        pairs = paired(text, continuation or "")
+        examples = [self.example(a, None if continuation is None else b) for a, b in pairs]
+        if not examples:
+            raise UserError("There is no text to trace.")
+        batch = batch_of(examples)
+        if backward and not batch.target_count:
+            raise UserError("One token has no loss. Give a longer text, or a continuation.")
+        model = self.model if backward else self.fast_model()
+        x, y = (part.to(next(model.parameters()).device) for part in (batch.x, batch.y))
+        with explaining_out_of_memory("Try a shorter text, or only some `names`."):
+            patterns = [names] if isinstance(names, str) else names
+            trace = trace_pass(model, self.config.model, x, y, patterns, backward)
+        trace.tokens = [[*map(self.tokenizer.label, ids)] for ids, _ in examples]
+        return trace
+
+    def edit(self, changes: Mapping[str, Change]) -> AbstractContextManager[None]:
+        """Inside a `with` block, each named tensor is replaced by what its function returns."""
+        return self._edited(partial(editing, changes=changes))
+
+    def ablate(self, *parts: str) -> AbstractContextManager[None]:
+        """Inside a `with` block, these heads ('9.6') and sublayers ('9.mlp') give zeros."""
+        return self._edited(partial(ablating, config=self.config.model, parts=parts))
+
+    @contextmanager
+    def _edited(self, install: InstallEdit) -> Iterator[None]:
+        with ExitStack() as hooks:
+            hooks.enter_context(install(self._network))
+            self._edits[hooks] = install
+            try:
+                yield
+            finally:
+                del self._edits[hooks]
+
     def options(self, **given: Any) -> SampleConfig:
         """This model's sampling defaults, with `given` on top."""
         if isinstance(given.get("stop"), str):
@@ -122,6 +196,30 @@ class LanguageModel:
     def prompt_ids(self, prompt: str) -> list[int]:
         """What the model reads for a prompt: framed as in training, and never empty."""
         return prompts.encode(prompt, self.config, self.tokenizer)
+
+    def example(self, text: str | None, continuation: str | None = None) -> tuple[Ids, Ids]:
+        """x and y for a text, as in training. x holds all that the model reads for that prompt.
+
+        Without a text, or if an answer is needed and none is given, the model writes its own.
+        """
+        block_size, data = self.config.model.block_size, self.config.data
+        end = [] if self.tokenizer.boundary is None else [self.tokenizer.boundary]
+        given = self.prompt_ids(self.config.sample.prompt if text is None else text)
+        if continuation is not None:
+            scored = prompts.encode_continuation(continuation, self.tokenizer)
+        elif text is None or data.has_responses:
+            own = self.sample(text, num_samples=1, max_new_tokens=OWN_TEXT_TOKENS, seed=0)[0]
+            given = given[-block_size:]  # a long prompt loses its start
+            scored = (own.ids + end * (not own.is_cut))[: block_size + 1 - len(given)]
+        else:
+            scored = end * (data.format == "lines")
+        ids = [*given, *scored]
+        if len(ids) > block_size + 1:
+            raise UserError(f"The text gives {len(ids)} tokens, and {block_size + 1} are the most.")
+        first_target = 1 if continuation is None and not data.has_responses else len(given)
+        x = ids[: max(len(ids) - 1, len(given))][:block_size]
+        y = [IGNORED] * (first_target - 1) + ids[first_target:] + [IGNORED]
+        return np.array(x), np.array(y[: len(x)])
 
     def count_new(self, samples: list[Sample]) -> int | None:
         """How many of a list model's samples its data does not hold. None if that is unknown."""

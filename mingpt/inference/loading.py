@@ -122,6 +122,7 @@ def load(
     lm = LanguageModel(
         network, saved.tokenizer, settings, precision, saved.known_items, saved.data_fingerprint
     )
+    lm.step = saved.step
     lm.lacks_own_optimizer = (settings.optimizer != saved.config.optimizer) and not trusted
     if is_packed:
         exact = place.absolute() if isinstance(place, Path) else place
