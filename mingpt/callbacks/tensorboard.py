@@ -4,17 +4,20 @@ import math
 import os
 import textwrap
 import threading
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from mingpt.config import dump_config
 from mingpt.evaluation import perplexity
 from mingpt.hardware.runtime import evaluating
-from mingpt.inspection.recorder import trace_forward
-from mingpt.inspection.report import shape_table
+from mingpt.inspection.recorder import Recorder
+from mingpt.inspection.report import tree
 from mingpt.storage.runs import Run
 from mingpt.support.terminal import printable
 from mingpt.trainer import Callback, Trainer
+
+MAX_SHAPE_TABLES = 2
 
 
 class TensorBoard(Callback):
@@ -50,11 +53,7 @@ class TensorBoard(Callback):
         summary = hparams_pb(hparams, trial_id=str(self.folder))
         self.writers["train"].file_writer.add_summary(summary, first_step)
         if first_step == 0:
-            size, ranks = trainer.settings.micro_batch_size, trainer.ranks.count
-            part = trainer.batches[0].parts(size, 0, ranks)[0]
-            with evaluating(trainer.model):
-                rows = trace_forward(trainer.model, part, trainer.runtime)
-            self.add_text("shapes", shape_table(rows), 0)
+            self.add_text("shapes", _shapes_of_first_batch(trainer), 0)
 
     def on_record(self, trainer: Trainer) -> None:
         self._add_scalars(trainer, trainer.metrics)
@@ -111,3 +110,22 @@ class TensorBoard(Callback):
         """If a writer's thread fails, our next call raises its error, so it needs no traceback."""
         if not type(failure.thread).__module__.startswith("tensorboard."):
             self._excepthook(failure)
+
+
+def _shapes_of_first_batch(trainer: Trainer) -> str:
+    """A batch that runs in parts has a table for each shape of part, the largest first."""
+    batch, runtime, ranks = trainer.batches[0], trainer.runtime, trainer.ranks.count
+    size = trainer.settings.micro_batch_size
+    parts = [part for rank in range(ranks) for part in batch.parts(size, rank, ranks)]
+    counts = Counter(part.x.shape for part in parts)
+    examples = sorted({part.x.shape: part for part in parts}.values(), key=lambda p: -p.x.numel())
+    sections = [f"The first batch: x is {list(batch.x.shape)}, and y is {list(batch.y.shape)}."]
+    if len(parts) > 1:
+        shapes = ", ".join(f"{counts[part.x.shape]} of {list(part.x.shape)}" for part in examples)
+        sections[0] += f"\nIt runs as {len(parts)} micro-batches, whose gradients add up: {shapes}."
+    for part in examples[:MAX_SHAPE_TABLES]:
+        recorder = Recorder(trainer.model, trainer.config.model, runtime)
+        with evaluating(trainer.model), runtime.autocast(), recorder.watching(forms_weights=False):
+            trainer.model(runtime.to_device(part.x), runtime.to_device(part.y))
+        sections.append(tree(recorder.rows, unfolded=True, with_times=False))
+    return "\n\n".join(sections)

@@ -33,9 +33,16 @@ def trace(
         str | None, Option(help="Trace this text, or for pairs and chats this prompt.")
     ] = None,
     values: Annotated[bool, Option("--values", help="Show the numbers too.")] = False,
-    unfolded: Annotated[
-        bool, Option("--all", help="Show every block, not just the first.")
-    ] = False,
+    show: Annotated[
+        str | None,
+        Option(
+            metavar="NAME",
+            help="The numbers of one tensor or weight, with its gradient and update. It may have "
+            "an index, as in 'h.0.attn.weights[0,3]'.",
+        ),
+    ] = None,
+    step: Annotated[int, Option(min=1, help="Train up to this step, and trace that one.")] = 1,
+    unfolded: Annotated[bool, Option("--all", help="Show every block.")] = False,
     device: Annotated[str | None, Option(help="As trainer.device.")] = None,
     precision: Annotated[str | None, Option(help="As trainer.precision.")] = None,
     config: common.TrustedConfig = None,
@@ -45,15 +52,21 @@ def trace(
     name, overrides = split_words(given)
     if overrides and not _is_config(name):
         raise UserError(f"'{overrides[0]}' is not an option. Overrides go with a config.")
-    precision = precision or ("float32" if values else None)  # numbers to check need their digits
+    if values and show is not None:
+        raise UserError("Give --values or --show, not both.")
+    if values or show is not None:
+        precision = precision or "float32"  # numbers to check need their digits
     chosen = {"device": device, "precision": precision}
     overrides += [f"trainer.{key}={value}" for key, value in chosen.items() if value]
     loaded = load_config(name if _is_config(name) else None, overrides)
 
     from mingpt.experiment.building import assemble
     from mingpt.inspection import report as layout
-    from mingpt.inspection.trace import trace_model
+    from mingpt.inspection.show import show as numbers_of
+    from mingpt.inspection.show import split_index
+    from mingpt.inspection.trace import trace_step
 
+    kept, index = (None, []) if show is None else split_index(show)
     if _is_config(name):
         # One step needs no measured length, which `trainer.minutes` would take seconds to find.
         experiment = assemble(loaded.with_values("trainer", minutes=None))
@@ -62,11 +75,14 @@ def trace(
         lm, dataset = mingpt.load(name, config=config), None
         runtime = loaded.trainer.model_dump(include={"device", "precision"})
         lm.config = lm.config.with_values("trainer", **runtime)
-    rows = trace_model(lm, dataset, text, values)
-    shown = layout.tree(rows, unfolded)
+    traced = trace_step(lm, dataset, text, values, kept, step)
+    if kept is not None:
+        report(*numbers_of(traced, kept, index, lm), as_json)
+        return
+    shown = layout.tree(traced.rows, unfolded)
     if values:
-        shown += f"\n\n{layout.values(rows, lm.tokenizer, unfolded)}"
-    report([row.to_json() for row in rows], shown, as_json)
+        shown += f"\n\n{layout.values(traced.rows, lm.tokenizer, unfolded)}"
+    report([row.to_json() for row in traced.rows], shown, as_json)
 
 
 def check(

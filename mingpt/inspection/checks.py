@@ -21,10 +21,10 @@ from mingpt.hardware.kernels import choose_kernels
 from mingpt.hardware.memory import TRAINING_ADVICE, explaining_out_of_memory
 from mingpt.hardware.runtime import evaluating
 from mingpt.inspection.overlap import shared_with_training
-from mingpt.inspection.probes import attention_weights
 from mingpt.layers.kv_cache import supports_cache
 from mingpt.sampling import decode, prefill
 from mingpt.support.randomness import generators_preserved
+from mingpt.tensors.holding import attention_weights
 from mingpt.trainer import Callback, Trainer
 
 STEPS_TO_MOVE = 5  # a zero-started layer passes no gradient back until it has moved itself
@@ -117,9 +117,11 @@ class Preflight:
 
     def _attention(self, model: nn.Module) -> Check:
         name = "attention rows sum to 1, and the future has weight 0"
-        layers = attention_weights(model, self.x[:1, :256])
+        layers = attention_weights(model, self.x[:1, :256]).values()
         if not layers:
-            return Check(name, None, "the model has no AttentionCore to watch")
+            return Check(
+                name, None, "this model has no attention, or none that is an AttentionCore"
+            )
         error = float(torch.stack([(w.sum(-1) - 1).abs().max() for w in layers]).max())
         future = float(torch.stack([weights.triu(1).abs().max() for weights in layers]).max())
         figure = f"sums are off by {error:.1e}; the future has {future:.2g}"

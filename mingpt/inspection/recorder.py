@@ -1,23 +1,31 @@
-"""Hooks that turn one forward pass into rows: a tensor, its shape and its cost."""
+"""One forward pass becomes rows: a tensor, its shape and its cost."""
 
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import asdict, dataclass, field
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from mingpt.data.batches import Batch
+from mingpt.config import ModelConfig
 from mingpt.hardware.runtime import Runtime
-from mingpt.inspection.probes import blocks_of
-from mingpt.model import GPT, IGNORED, AttentionCore, TokenLoss
+from mingpt.inspection.costs import flops_of
+from mingpt.model import IGNORED
+from mingpt.tensors.axes import axes_of
+from mingpt.tensors.holding import with_gradient
+from mingpt.tensors.intercepting import intercepting
+from mingpt.tensors.sites import GPT_NAMES, Site, sites_of, users_class
 
 MAX_VALUE_POSITIONS = 16  # `--values` is for checking by hand
-_NORMS = (nn.LayerNorm, nn.RMSNorm)
-_GPT_NAMES = {"wte": "token_embeddings", "wpe": "position_embeddings", "lm_head": "logits"}
+_NOTES = {
+    "x": "the ids",
+    "y": "x moved on by one; -1 is not scored",
+    "scores": "q·k / √D, masked",
+    "weights": "softmax: each row sums to 1",
+    "heads": "weights · v",
+}
 
 
 @dataclass
@@ -37,144 +45,129 @@ class Row:
     values: Any = None
 
     def to_json(self) -> dict[str, Any]:
-        return {key: value for key, value in asdict(self).items() if value not in (None, "")}
+        return {key: value for key, value in vars(self).items() if value not in (None, "")}
 
 
 class Recorder:
     """Collects rows. The time that it takes itself is left out of theirs."""
 
-    def __init__(self, model: nn.Module, runtime: Runtime, with_values: bool = False) -> None:
-        self.model, self.runtime, self.with_values = model, runtime, with_values
+    def __init__(
+        self,
+        model: nn.Module,
+        config: ModelConfig,
+        runtime: Runtime,
+        with_values: bool = False,
+        keep: str | None = None,  # the name of a row whose tensor is wanted
+    ) -> None:
+        self.model, self.config, self.runtime = model, config, runtime
+        self.with_values, self.keep = with_values, keep
         self.rows: list[Row] = []
-        self.blocks = blocks_of(model)
+        self.kept: Tensor | None = None
+        self.inputs: dict[str, Tensor] = {}  # x and y
         self.counted: set[Tensor] = set()  # a tied matrix has its parameters only once
         self.clock = time.perf_counter()
 
-    def add(self, name: str, tensor: Tensor | None = None, symbols: str = "", **facts: Any) -> Row:
+    def add(self, name: str, tensor: Tensor | None = None, **facts: Any) -> Row:
         self.runtime.synchronize()
-        row = Row(name, seconds=time.perf_counter() - self.clock, **facts)
+        facts.setdefault("seconds", time.perf_counter() - self.clock)
+        row = Row(name, **facts)
         if tensor is not None:
             row.shape, row.dtype = list(tensor.shape), str(tensor.dtype).removeprefix("torch.")
             row.bytes = tensor.numel() * tensor.element_size()
-            row.symbols = symbols.split() if len(symbols.split()) == tensor.dim() else []
+        if name == self.keep:
+            self.kept = tensor
         self.rows.append(row)
         self.clock = time.perf_counter()
         return row
 
     @contextmanager
-    def watching(self) -> Iterator[None]:
-        """Record the model's next forward pass. Any further ones in the block go unrecorded."""
+    def watching(self, forms_weights: bool = True) -> Iterator[None]:
+        """Record the model's next forward pass. Any further ones in the block go unrecorded.
+
+        Without `forms_weights`, attention may stay on a fused kernel, which takes less memory.
+        """
+        skipped = () if forms_weights else ("scores", "weights")
+        sites = [site for site in sites_of(self.model) if site.role not in skipped]
         with ExitStack() as hooks:
-            for name, module in self.model.named_modules():
-                if isinstance(module, AttentionCore):
-                    attention = name.removesuffix(".core")
-                    enter = partial(self._attention_inputs, attention)
-                    softmax = module.softmax
-                    hooks.enter_context(module.register_forward_pre_hook(enter))
-                    scores = partial(self._scores, attention)
-                    hooks.enter_context(softmax.register_forward_pre_hook(scores))
-                if name:
-                    hooks.enter_context(module.register_forward_hook(partial(self._output, name)))
-                if isinstance(module, TokenLoss):
-                    hooks.enter_context(module.register_forward_pre_hook(self._loss_inputs))
-            hooks.enter_context(self.model.register_forward_pre_hook(self._inputs))
+            hooks.enter_context(intercepting(self.model, sites, self._visit))
             hooks.enter_context(self.model.register_forward_hook(lambda *_: hooks.close()))
             yield
 
-    def _inputs(self, model: nn.Module, arguments: tuple[Any, ...]) -> None:
-        self.clock = time.perf_counter()
-        notes = {"x": "the ids", "y": "x moved on by one; -1 is not scored"}
-        for (name, note), tensor in zip(notes.items(), arguments, strict=False):
-            if isinstance(tensor, Tensor):
-                row = self.add(name, tensor, "B T", note=note)
-                if self.with_values and tensor.dim() == 2:
-                    row.values = tensor[0, :MAX_VALUE_POSITIONS].tolist()
-
-    def _attention_inputs(self, name: str, _: nn.Module, arguments: tuple[Any, ...]) -> None:
-        q, k, v = arguments[:3]
-        self.scores_shape = (*q.shape[:3], k.shape[2])
-        self.attention_flops = 2 * q.numel() * k.shape[2]  # of q·k, and again of the mix
-        heads = "H" if k.shape[1] == q.shape[1] else "Hkv"
-        positions = "T" if k.shape[2] == q.shape[2] else "S"
-        self.add(f"{name}.q", q, "B H T D")
-        self.add(f"{name}.k", k, f"B {heads} {positions} D")
-        self.add(f"{name}.v", v, f"B {heads} {positions} D")
-
-    def _scores(self, name: str, _: nn.Module, arguments: tuple[Tensor]) -> None:
-        (scores,) = arguments
-        note = "q·k / √D, masked"
-        symbols = "B H T T" if scores.shape[2] == scores.shape[3] else "B H T S"
-        self.add(f"{name}.scores", scores, symbols, flops=self.attention_flops, note=note)
-
-    def _attention_output(self, name: str, output: Tensor) -> None:
-        flops = self.attention_flops
-        if self.rows[-1].name == f"{name}.v":
-            unstored = torch.empty(self.scores_shape, dtype=output.dtype, device="meta")
-            note = "inside the fused kernel, and never stored"
-            self.add(f"{name}.weights", unstored, "B H T T", flops=flops, note=note)
-        self.add(f"{name}.output", output, "B H T D", flops=flops, note="weights · v")
-
-    def _loss_inputs(self, _: nn.Module, arguments: tuple[Tensor, Tensor]) -> None:
-        logits, targets = arguments
-        self.add("flat_logits", logits, "B·T V")
-        row = self.add("flat_targets", targets, "B·T")
-        row.scored = int((targets != IGNORED).sum())
+    def _visit(self, site: Site, tensor: Tensor) -> Tensor:
+        if site.role in ("x", "y"):
+            self.inputs[site.role], self.clock = tensor, time.perf_counter()
+        if site.role == "heads" and self.rows[-1].name.partition("#")[0].endswith(".v"):
+            self._add_unformed_weights(site, tensor)
+        if site.label == self.keep and (tensor := with_gradient(tensor)).requires_grad:
+            tensor.retain_grad()
+        row = self.add(site.label, tensor)
+        row.symbols = axes_of(site, tensor, self.config, self.inputs["x"])
+        if not site.is_input:
+            own = [p for p in site.module.parameters(recurse=False) if p not in self.counted]
+            self.counted.update(own)
+            row.parameters = sum(parameter.numel() for parameter in own)
+        row.flops, row.note = self._flops(site, tensor), self._note(site, tensor, row)
+        if site.role == "flat_targets":
+            row.scored = int((tensor != IGNORED).sum())
         if self.with_values:
-            places = (targets != IGNORED).nonzero()[:MAX_VALUE_POSITIONS, 0]
-            chances = logits[places].detach().float().softmax(-1)
-            chances = chances[range(len(places)), targets[places]]
-            columns = places, targets[places], chances, -chances.log()
-            keys = ("position", "target", "probability", "loss")
-            table = zip(*(column.tolist() for column in columns), strict=True)
-            row.values = [dict(zip(keys, line, strict=True)) for line in table]
+            row.values = self._values(site, tensor.detach())
+        self.clock = time.perf_counter()
+        return tensor.clone() if site.label == self.keep else tensor
 
-    def _output(self, name: str, module: nn.Module, arguments: Any, output: Any) -> None:
-        if not isinstance(output, Tensor):
-            return
-        own = [p for p in module.parameters(recurse=False) if p not in self.counted]
-        self.counted.update(own)
-        size = sum(parameter.numel() for parameter in own)
-        own_class = _users_class(module)
-        if name.endswith(".core.softmax"):
-            name = name.replace(".core.softmax", ".weights")
-            row = self.add(name, output, "B H T T", note="softmax: each row sums to 1")
-            if self.with_values:
-                row.values = output[0, :, :MAX_VALUE_POSITIONS, :MAX_VALUE_POSITIONS].tolist()
-        elif isinstance(module, AttentionCore):
-            self._attention_output(name.removesuffix(".core"), output)
-        elif module in self.blocks:
-            note = (
-                own_class
-                or f"x + {'convolution' if hasattr(module, 'conv') else 'attention'} + MLP"
-            )
-            self.add(f"{name}.output", output, "B T C", parameters=size, note=note)
-        elif isinstance(module, TokenLoss):
-            row = self.add("loss", output, note=f"{output.item():.4f}, the mean of -ln p(target)")
-            row.values = output.item() if self.with_values else None
-        elif own or own_class or isinstance(module, (nn.Linear, nn.Embedding, *_NORMS)):
-            flops = 2 * output.numel() * module.in_features if isinstance(module, nn.Linear) else 0
-            symbols, note = self._symbols(name, output), own_class or _formula_of(module)
-            if isinstance(self.model, GPT) and name in _GPT_NAMES:
-                name, note = _GPT_NAMES[name], name + ("" if own else ", tied to wte")
-            elif self.rows[-1].name.startswith(f"{name}."):
-                name += ".result"  # it follows the rows of its own parts
-            self.add(name, output, symbols, parameters=size, flops=flops, note=note)
+    def _add_unformed_weights(self, site: Site, heads: Tensor) -> None:
+        weights = heads.new_empty((*heads.shape[:3], self.rows[-1].shape[2]), device="meta")
+        name, note = site.name.removesuffix("output") + "weights", "a fused kernel never stores it"
+        self.add(name, weights, symbols=[*"BHTT"], flops=self.attention_flops, note=note)
 
-    def _symbols(self, name: str, output: Tensor) -> str:
-        if not isinstance(self.model, GPT):
+    def _flops(self, site: Site, tensor: Tensor) -> int:
+        if site.role == "k":  # this is the cost of q·k, and again of weights · v
+            q = self.rows[-2]
+            self.attention_flops = 2 * torch.Size(q.shape).numel() * tensor.shape[2]
+        if site.role in ("scores", "heads"):
+            return self.attention_flops
+        return 0 if site.is_input else flops_of(site.module, tensor)
+
+    def _note(self, site: Site, tensor: Tensor, row: Row) -> str:
+        module = site.module
+        if site.role in _NOTES:
+            return _NOTES[site.role]
+        if site.role == "loss":
+            meaning = "" if module is self.model else ", the mean of -ln p(target)"
+            return f"{tensor.item():.4f}{meaning}"
+        if module is self.model or site.is_input:
             return ""
-        if output.dim() == 4:
-            return "B H T D" if output.shape[1] == self.model.config.n_head else "B Hkv T D"
-        multiple, rest = divmod(output.shape[-1], self.model.config.n_embd)
-        width = str(output.shape[-1]) if rest else f"{multiple if multiple > 1 else ''}C"
-        return f"{1 if name == 'wpe' else 'B'} T {'V' if name == 'lm_head' else width}"
+        if layer := next((layer for layer, name in GPT_NAMES.items() if name == site.role), ""):
+            return layer + ", tied to wte" * (layer == "lm_head" and not row.parameters)
+        if site.role == "block" and not users_class(module):
+            return f"x + {'convolution' if hasattr(module, 'conv') else 'attention'} + MLP"
+        return users_class(module) or _formula_of(module)
+
+    def _values(self, site: Site, tensor: Tensor) -> Any:
+        few = slice(MAX_VALUE_POSITIONS)
+        if site.role in ("x", "y") and tensor.dim() == 2:
+            return tensor[0, few].tolist()
+        if site.role == "weights":
+            return tensor[0, :, few, few].tolist()
+        if site.role == "loss":
+            return tensor.item()
+        if site.name == "flat_logits":
+            self.flat_logits = tensor
+        if site.role == "flat_targets":
+            return _losses(self.flat_logits, tensor)
+        targets = self.inputs.get("y")
+        if site.module is self.model and targets is not None and targets.shape == tensor.shape[:-1]:
+            self.rows[-1].scored = int((targets != IGNORED).sum())
+            return _losses(tensor.flatten(0, -2), targets.flatten())
+        return None
 
 
-def _users_class(module: nn.Module) -> str:
-    """The name of the module's class if the user wrote it, and else nothing."""
-    classes = (c for c in type(module).__mro__ if c is not object)
-    own = (c.__name__ for c in classes if not c.__module__.startswith(("mingpt.", "torch.")))
-    return next(own, "")
+def _losses(logits: Tensor, targets: Tensor) -> list[dict[str, float]]:
+    places = (targets != IGNORED).nonzero()[:MAX_VALUE_POSITIONS, 0]
+    chances = logits[places].float().softmax(-1)[range(len(places)), targets[places]]
+    columns = places, targets[places], chances, -chances.log()
+    keys = ("position", "target", "probability", "loss")
+    table = zip(*(column.tolist() for column in columns), strict=True)
+    return [dict(zip(keys, line, strict=True)) for line in table]
 
 
 def _formula_of(module: nn.Module) -> str:
@@ -183,13 +176,6 @@ def _formula_of(module: nn.Module) -> str:
     elif isinstance(module, nn.LayerNorm):
         formula = f"LayerNorm: (x - mean) / √(variance + {module.eps:g})"
     else:
-        return ""
+        return "" if isinstance(module, nn.Linear) or module._modules else type(module).__name__
     gain = " · weight" if module.weight is not None else ""
     return formula + gain + (" + bias" if getattr(module, "bias", None) is not None else "")
-
-
-def trace_forward(model: nn.Module, batch: Batch, runtime: Runtime) -> list[Row]:
-    recorder = Recorder(model, runtime)
-    with recorder.watching(), runtime.autocast():
-        model(runtime.to_device(batch.x), runtime.to_device(batch.y))
-    return recorder.rows

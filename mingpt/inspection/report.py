@@ -2,30 +2,59 @@
 
 import re
 from dataclasses import replace
+from itertools import groupby
 
 from mingpt.data.tokenizers import Tokenizer
 from mingpt.inspection.recorder import Row
 from mingpt.support.terminal import align, scaled
+from mingpt.tensors.axes import shape_text
 
-_LATER_BLOCK = re.compile(r"(update\.)?h\.([1-9][0-9]*)\.")
+_BLOCK = re.compile(r"((?:update\.)?h\.)([0-9]+)\.")
 _SYMBOLS = ("B", "T", "C", "H", "Hkv", "D", "V")
 
 
 def fold(rows: list[Row]) -> list[Row]:
-    """Blocks after the first become one row, which carries their sums."""
+    """A block that is like an earlier one becomes one row, and so does a layer that runs again."""
     folded: list[Row] = []
-    for row in rows:
-        if not (match := _LATER_BLOCK.match(row.name)):
-            folded.append(row)
+    first_of_kind: dict[object, str] = {}
+    for block, group in groupby(_without_repeats(rows), lambda row: _block_of(row.name)):
+        members = list(group)
+        if block is None:
+            folded += members
             continue
-        prefix, block = match[1] or "", match[2]
-        if not folded[-1].name.startswith(f"{prefix}h.1"):
-            folded.append(Row("", note="like h.0; --all shows them"))
-        total = folded[-1]
-        total.name = f"{prefix}h.1" + ("" if block == "1" else f"-{block}")
-        for key in ("parameters", "flops", "bytes", "seconds"):
-            setattr(total, key, getattr(total, key) + getattr(row, key))
+        prefix, number = block
+        kind = prefix, *((_BLOCK.sub("", row.name), tuple(row.shape)) for row in members)
+        if (like := first_of_kind.setdefault(kind, number)) == number:
+            folded += members
+            continue
+        note = f"like h.{like}; --all shows them"
+        if folded[-1].note == note and folded[-1].name.startswith(prefix):
+            folded[-1].name = f"{folded[-1].name.partition('-')[0]}-{number}"
+        else:
+            folded.append(Row(prefix + number, note=note))
+        _add_costs(folded[-1], members)
     return folded
+
+
+def _block_of(name: str) -> tuple[str, str] | None:
+    return (match[1], match[2]) if (match := _BLOCK.match(name)) else None
+
+
+def _without_repeats(rows: list[Row]) -> list[Row]:
+    calls: dict[str, list[Row]] = {}
+    for row in rows:
+        calls.setdefault(row.name.partition("#")[0], []).append(row)
+    totals = []
+    for first, *others in calls.values():
+        repeats = f" × {1 + len(others)}; --all shows each" if others else ""
+        totals.append(replace(first, note=(first.note + repeats).strip()))
+        _add_costs(totals[-1], others)
+    return totals
+
+
+def _add_costs(total: Row, rows: list[Row]) -> None:
+    for key in ("parameters", "flops", "bytes", "seconds"):
+        setattr(total, key, getattr(total, key) + sum(getattr(row, key) for row in rows))
 
 
 def _tree_labels(rows: list[Row]) -> list[tuple[str, Row | None]]:
@@ -40,11 +69,6 @@ def _tree_labels(rows: list[Row]) -> list[tuple[str, Row | None]]:
         labels.append(("│ " * len(path) + leaf, row))
         open_path = path
     return labels
-
-
-def _shape(row: Row) -> str:
-    numbers = f"[{','.join(map(str, row.shape))}]" if row.dtype else ""
-    return f"[{','.join(row.symbols)}] = {numbers}" if row.symbols else numbers
 
 
 def _legend(rows: list[Row]) -> str:
@@ -65,12 +89,9 @@ def tree(rows: list[Row], unfolded: bool = False, with_times: bool = True) -> st
         counts = [scaled(n) if n else "" for n in (row.parameters, row.flops)]
         memory = scaled(row.bytes, "B") if row.bytes else ""
         milliseconds = f"{1000 * row.seconds:.2f}" if row.seconds and with_times else ""
-        lines.append([label, _shape(row), row.dtype, *counts, memory, milliseconds, row.note])
+        shape = shape_text(row.symbols, row.shape) if row.dtype else ""
+        lines.append([label, shape, row.dtype, *counts, memory, milliseconds, row.note])
     return f"{_legend(rows)}\n\n{align(lines, right=(3, 4, 5, 6))}".lstrip()
-
-
-def shape_table(rows: list[Row]) -> str:
-    return tree(rows, with_times=False)
 
 
 def values(rows: list[Row], tokenizer: Tokenizer, unfolded: bool = False) -> str:
@@ -92,12 +113,13 @@ def values(rows: list[Row], tokenizer: Tokenizer, unfolded: bool = False) -> str
             title = f"{row.name}, head {head}: each row is a query, each column a key"
             sections.append(f"{title}\n{align(lines, right=range(1, len(labels) + 1))}")
 
-    if targets := by_name.get("flat_targets", Row("")).values:
+    scoring = by_name.get("flat_targets") or by_name["logits"]
+    if targets := scoring.values:
         lines = [["position", "target", "p(target)", "loss = -ln p"]]
         for entry in targets:
             numbers = f"{entry['probability']:.6f}", f"{entry['loss']:.4f}"
             lines.append([str(entry["position"]), tokenizer.label(entry["target"]), *numbers])
-        loss, count = by_name["loss"].values, by_name["flat_targets"].scored or 0
+        loss, count = by_name["loss"].values, scoring.scored or 0
         if others := count - len(targets):
             shown = sum(entry["loss"] for entry in targets)
             lines.append([f"sum of these {len(targets)}", "", "", f"{shown:.4f}"])

@@ -10,8 +10,8 @@ from conftest import assert_same_weights, write
 from mingpt.config import ModelConfig, load_config
 from mingpt.experiment import counted_start
 from mingpt.experiment.building import assemble
-from mingpt.inspection.probes import attention_weights
 from mingpt.model import GPT
+from mingpt.tensors.holding import attention_weights
 
 COUNTS = ["model.arch=hybrid", "model.embedding_init=counts", "model.n_embd=32"]
 
