@@ -7,12 +7,14 @@ from mingpt.callbacks.occasional import Occasional
 from mingpt.callbacks.tensorboard import TensorBoard
 from mingpt.data.batches import collate, spread
 from mingpt.hardware.devices import all_finite
-from mingpt.inspection.probes import attention_cores, attention_layers, attention_weights
+from mingpt.inspection.attention_maps import draw_attention
+from mingpt.tensors.holding import attention_weights
+from mingpt.tensors.sites import attention_sites
 from mingpt.trainer import Callback, Trainer
 
 TIME_SHARE = 0.02
 MAX_VALUES = 2**12  # of one tensor, behind a histogram or a ratio
-MAX_MAP_POSITIONS = 64
+MAX_MAP_POSITIONS = 32
 MAX_EMBEDDING_NUMBERS = 2**18  # the projector's files take 20 bytes for each
 
 
@@ -38,8 +40,14 @@ class Internals(Callback):
         self.before = {}
 
     def on_train_end(self, trainer: Trainer) -> None:
-        table, tokenizer = getattr(trainer.model, "wte", None), trainer.tokenizer
-        if self.schedule.spent and isinstance(table, nn.Embedding) and tokenizer:
+        tokenizer = trainer.tokenizer
+        table = next((m for m in trainer.model.modules() if isinstance(m, nn.Embedding)), None)
+        if (
+            self.schedule.spent
+            and tokenizer
+            and table
+            and len(table.weight) >= tokenizer.vocab_size
+        ):
             rows = min(tokenizer.vocab_size, MAX_EMBEDDING_NUMBERS // table.embedding_dim)
             vectors = table.weight.detach()[:rows].float()
             labels = [tokenizer.label(token) for token in range(len(vectors))]
@@ -57,18 +65,19 @@ class Internals(Callback):
                     writer.add_histogram(f"model_{kind}/{name}", values, step, bins=40)
 
     def _write_attention(self, trainer: Trainer) -> None:
-        """One picture a layer, its heads side by side. A row is a query, and a column a key."""
-        if not attention_cores(trainer.model):
-            return
+        """One picture for each block, on the start of the first example."""
         example = collate(trainer.dataset, spread(trainer.dataset, 1), seed=0)
         x = trainer.runtime.to_device(example.x[:, :MAX_MAP_POSITIONS])
-        layers = attention_layers(trainer.model)
-        for layer, weights in zip(layers, attention_weights(trainer.model, x), strict=False):
-            maps = weights[0].float().cpu().nan_to_num()  # [H, T, T]
-            maps = maps / maps.amax(dim=-1, keepdim=True).clamp(min=1e-9)  # each row to its peak
-            picture = torch.cat(list(nn.functional.pad(maps, (0, 1), value=0.5)), dim=1)
-            tag = f"model_attention/h.{layer}"
+        if not attention_sites(trainer.model, "weights"):
+            return
+        label = trainer.tokenizer.label if trainer.tokenizer else str
+        tokens = [label(token) for token in x[0].tolist()]
+        for block, weights in attention_weights(trainer.model, x).items():
+            picture, tag = draw_attention(weights[0], tokens), f"model_attention/h.{block}"
             self.board.writers["train"].add_image(tag, picture, trainer.step, dataformats="HW")
+        # The pictures' font lacks many scripts, and the browser's does not.
+        listed = "\n".join(f"{position:2} {token}" for position, token in enumerate(tokens))
+        self.board.add_text("model_attention/tokens", listed, trainer.step)
 
 
 def _sampled(tensor: Tensor) -> Tensor:

@@ -11,8 +11,9 @@ from torch.utils.flop_counter import FlopCounterMode
 import mingpt
 from mingpt.config import load_config
 from mingpt.experiment.building import assemble
+from mingpt.inspection.attention_maps import draw_attention
 from mingpt.inspection.checks import Preflight
-from mingpt.inspection.trace import trace_model
+from mingpt.inspection.trace import trace_step
 from mingpt.trainer import Trainer
 
 
@@ -32,7 +33,7 @@ def test_the_trace_of_shakespeare_mingpt(command):
 def test_the_trace_is_the_real_step_with_its_real_costs(arch):
     config = load_config("tiny.yaml", [f"model.arch={arch}", "model.attention=explicit"])
     traced, plain = assemble(config), assemble(config)
-    rows = {row.name: row for row in trace_model(traced.language_model(), traced.data.train)}
+    rows = {row.name: row for row in trace_step(traced.language_model(), traced.data.train).rows}
     before = plain.model.h[1].mlp.c_proj.weight.clone()
     trainer = Trainer(plain.model, plain.data.train, plain.config)
     with FlopCounterMode(display=False) as counter:
@@ -63,7 +64,7 @@ def test_values_can_be_checked_by_hand(command):
     shown = command("trace", run, "--text", "emma", "--values").out
     assert shown.split()[-2:] == ["mean", f"{loss:.4f}"] and "head 1" in shown
     assert trace(command, run)["loss"]["shape"] == []
-    command("trace", run, "--text", "a" * 99).refused("2 to 17 tokens")
+    command("trace", run, "--text", "a" * 99).refused("17 are the most")
 
 
 def failures(sabotage=lambda model: None, *overrides):
@@ -148,6 +149,25 @@ def test_tensorboard_gets_everything():
     labels = (run.folder / "00020/tokens/metadata.tsv").read_text("utf-8").splitlines()
     assert (
         labels[:3] == ["\\t", "\\n", "␣"] and len(labels) == mingpt.load(run).tokenizer.vocab_size
+    )
+
+
+def test_tensorboard_shows_the_whole_batch_and_labels_its_pictures():
+    keys = ["trainer.batch_size=30", "trainer.micro_batch_size=15", "trainer.inspect_interval=20"]
+    events = EventAccumulator(str(mingpt.train("list.yaml", keys))).Reload()
+
+    def text(tag):
+        return events.Tensors(f"{tag}/text_summary")[-1].tensor_proto.string_val[0].decode()
+
+    assert "x is [30, " in text("shapes") and "2 micro-batches" in text("shapes")
+    assert text("shapes").count("B=15") == 2 and "--all" not in text("shapes")
+    assert "0 <|endoftext|>" in text("model_attention/tokens")
+    weights = torch.eye(2)[None]
+    pictures = [draw_attention(weights, [*tokens]) for tokens in ("aж", "aя", "a한", ["a", ""])]
+    assert (pictures[0] != pictures[1]).any() and (pictures[2] == pictures[3]).all()
+    assert (
+        pictures[0][24:48, 84:108].tolist()
+        == (255 - 255 * weights[0].kron(torch.ones(12, 12))).tolist()
     )
 
 
