@@ -5,13 +5,15 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from mingpt.experiment.training import resume, train
+    from mingpt.inference.earlier_models import history
     from mingpt.inference.language_model import LanguageModel
     from mingpt.inference.loading import load
 
-__all__ = ["LanguageModel", "load", "resume", "train"]
+__all__ = ["LanguageModel", "history", "load", "resume", "train"]
 
 _HOMES = {
     "LanguageModel": "mingpt.inference.language_model",
+    "history": "mingpt.inference.earlier_models",
     "load": "mingpt.inference.loading",
     "resume": "mingpt.experiment.training",
     "train": "mingpt.experiment.training",

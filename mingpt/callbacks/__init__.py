@@ -1,5 +1,6 @@
 """All that happens around the training steps. `mingpt train` uses every one of these."""
 
+from mingpt.callbacks.history_keeper import HistoryKeeper
 from mingpt.callbacks.internals import Internals
 from mingpt.callbacks.interrupts import Interrupts
 from mingpt.callbacks.metrics_file import MetricsFile
@@ -11,6 +12,7 @@ from mingpt.callbacks.validation import EarlyStopping, Validation
 
 __all__ = [
     "EarlyStopping",
+    "HistoryKeeper",
     "Internals",
     "Interrupts",
     "MetricsFile",

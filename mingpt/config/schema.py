@@ -276,6 +276,8 @@ class TrainerConfig(Section):
     """Steps between saves of `last`."""
     snapshots: Annotated[Natural, Field(le=10_000)] = 0
     """Also keep this many `step-N` files, spread over the run."""
+    history_mb: NonNegative = 20.0
+    """Room for earlier weights, which give the page of `explain` its slider. 0: keep none."""
     log_interval: Count = 10
     """Steps between points of the training curves."""
     sample_interval: Natural | None = None

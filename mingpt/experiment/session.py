@@ -93,8 +93,9 @@ class Session(Callback):
         saving.flush_logs = [metrics.flush, board.flush]
         viewers = [progress.show_sample, board.show_sample]
         samples = callbacks.Samples(self.experiment.language_model(), viewers)
-        trainer.callbacks += [progress, *self.measuring, metrics, board, saving, samples]
-        trainer.callbacks.append(callbacks.Internals(board))
+        logs = [metrics, board, callbacks.HistoryKeeper(run)]
+        optional = [samples, callbacks.Internals(board)]
+        trainer.callbacks += [progress, *self.measuring, *logs, saving, *optional]
         return saving
 
     def on_start(self, trainer: Trainer) -> None:

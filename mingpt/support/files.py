@@ -34,15 +34,19 @@ def flush_to_disk(path: Path) -> None:
 
 
 @contextmanager
-def replacing(path: Path) -> Iterator[Path]:
-    """Yield a file to write, which takes the place of `path` once it is whole and on disk."""
+def replacing(path: Path, durable: bool = True) -> Iterator[Path]:
+    """Yield a file to write, which takes the place of `path` once it is whole.
+
+    A `durable` one is on the disk by then, so that it also survives a power cut.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}{PARTIAL_SUFFIX}")
     try:
         partial.touch()
         mode = partial.stat().st_mode
         yield partial
         partial.chmod(mode)  # safetensors makes its files private, whatever the umask
-        flush_to_disk(partial)
+        if durable:
+            flush_to_disk(partial)
         for tries_left in reversed(range(WINDOWS_TRIES if os.name == "nt" else 1)):
             try:
                 partial.replace(path)
