@@ -118,24 +118,48 @@ def check(
 
 def explain(
     model: common.Model = None,
-    prompt: Annotated[str | None, Option(help="At most 256 tokens.")] = None,
+    prompt: Annotated[
+        str | None, Option(help="At most 256 tokens. Default: the model's own text.")
+    ] = None,
     prompt_file: common.PromptFile = None,
-    output: Annotated[Path, Option("-o", "--output", help="The page.")] = Path("explain.html"),
+    output: Annotated[
+        Path | None, Option("-o", "--output", help="The page. Default: explain.html")
+    ] = None,
+    live: Annotated[
+        bool, Option("--live", help="Serve the page on this machine, with the model behind it.")
+    ] = False,
+    port: Annotated[int, Option(min=0, max=65535, help="For --live. 0 takes a free one.")] = 0,
+    ablate: common.Ablate = None,
     device: common.Device = "auto",
     precision: common.Precision = "auto",
     config: common.TrustedConfig = None,
     as_json: Json = False,
 ) -> None:
-    """Write one HTML file that opens the model up on a prompt."""
-    if prompt is None and prompt_file is None:
-        raise UserError("Give the text to explain, with --prompt or --prompt-file.")
+    """Open a model up on a prompt, as one HTML file or as a live page."""
+    if (output if live else port) or (prompt is not None and prompt_file):
+        raise UserError("Give --prompt or --prompt-file, and --output or --live with its --port.")
+    output = output or Path("explain.html")
     if output.suffix.lower() not in (".html", ".htm") or not output.parent.is_dir():
         raise UserError(f"{output} must be an .html file in a folder that exists.")
 
-    from mingpt.inspection.explain import explain as make_page
+    from mingpt.inspection.page.explainer import Explainer
+    from mingpt.inspection.page.server import serve
+    from mingpt.tensors.sites import attention_sites
 
-    lm = mingpt.load(model, device, precision, config)
-    text = common.read_prompt(prompt_file, lm) if prompt_file else prompt or ""
-    write_text(output, make_page(lm, text, title=lm.config.name or "model"))
+    history = mingpt.history(model, device, precision, config)
+    explainer, off = Explainer(history), ablate or []
+    text = common.read_prompt(prompt_file, history.opened) if prompt_file else prompt
+    if not attention_sites(history.opened.fast_model(), "weights"):
+        note("This model has no attention, so the page shows none.")
+    if history.run and len(history) == 1:
+        note("This run kept no earlier weights, so the page has no slider: see trainer.history_mb.")
+    if live:
+        with serve(explainer, text, off, port) as server:
+            url = f"http://{server.host}:{server.port}/"
+            report({"url": url}, url, as_json)
+            note("Open that in a browser. Ctrl-C ends.")
+            server.serve_forever()
+        return
+    write_text(output, explainer.static_page(text, off))
     report({"file": str(output)}, str(output), as_json)
     note(f"Open {output.absolute().as_uri()} in a browser.")

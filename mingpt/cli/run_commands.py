@@ -66,7 +66,11 @@ def _report_run(run: Run, as_json: bool) -> None:
     lines = [
         [f"  {prefix}mingpt sample {model}", "write text"],
         [f"  {prefix}mingpt trace {traced}", "follow every tensor of a step"],
-        [f"  {prefix}tensorboard --logdir {logs}", "see the curves"],
+        [
+            f"  {prefix}tensorboard --logdir {logs}",
+            "see the curves: http://localhost:6006/?smoothing=0",
+        ],
+        [f"  {prefix}mingpt explain {model} --live", "look inside, and watch it learn"],
         [f"  {prefix}mingpt new NAME --data FILE", "train on your own text"],
     ]
     if config.data.has_responses and not config.data.dataset:

@@ -5,9 +5,6 @@ by changing the class of that module, whose name, weights and hooks stay as they
 depends on the device and the shapes alone, never on a timing, so runs repeat bit for bit.
 """
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-
 from torch import nn
 
 from mingpt.config import Config
@@ -52,16 +49,3 @@ def _wants_fast(plain: type[nn.Module], parent: nn.Module, config: Config) -> bo
     if plain is AttentionCore:
         return config.model.attention == "fused"
     return plain is TokenLoss or isinstance(parent, OUR_MODULES)  # a user's layers stay as written
-
-
-@contextmanager
-def explicit_attention(model: nn.Module) -> Iterator[None]:
-    """A fused kernel never forms the attention weights, so watching them takes the plain module."""
-    cores: list[nn.Module] = [m for m in model.modules() if type(m) is FusedAttentionCore]
-    try:
-        for core in cores:
-            core.__class__ = AttentionCore
-        yield
-    finally:
-        for core in cores:
-            core.__class__ = FusedAttentionCore
