@@ -41,15 +41,17 @@ def _frame(tokens: tuple[str, ...]) -> Image.Image:
     side = CELL * len(tokens)
     labels = Image.new("L", (MARGIN, side), "white")
     for position, token in enumerate(tokens):
-        text = f"{position:2} {''.join(filter(_has_glyph, token[:LABEL_CHARACTERS]))}"
-        ImageDraw.Draw(labels).text((8, CELL * position), text, font=_font(10))
+        text = f"{''.join(filter(_has_glyph, token[:LABEL_CHARACTERS]))} {position:2}"
+        ImageDraw.Draw(labels).text(
+            (MARGIN - 4, CELL * position), text, font=_font(10), anchor="ra"
+        )
     frame = Image.new("L", (MARGIN + max(side, 60) + CELL, TITLE + side + MARGIN), "white")
     frame.paste(labels, (0, TITLE))
     frame.paste(labels.rotate(90, expand=True), (MARGIN, TITLE + side))
     pen = ImageDraw.Draw(frame)
     pen.rectangle((MARGIN - 1, TITLE - 1, MARGIN + side, TITLE + side), outline="grey")
-    pen.text((8, 8), "query", font=_font(10))
-    pen.text((MARGIN - 24, frame.height - 20), "key", font=_font(10))
+    pen.text((MARGIN - 36, 8), "query", font=_font(10))
+    pen.text((MARGIN - 24, TITLE + side + 6), "key", font=_font(10))
     return frame
 
 

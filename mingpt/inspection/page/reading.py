@@ -22,6 +22,7 @@ from mingpt.tensors.sites import attention_sites, sites_of
 EXACT_TOKENS = 256  # of each next-token distribution. The less likely ones are kept in groups.
 TAIL_GROUPS = 512
 LISTED_TOKENS, LENS_TOKENS = 12, 5
+LENS_POSITIONS = 128
 SAMPLE_TOKENS, SAMPLE_ITEMS = 80, 6
 
 
@@ -80,13 +81,18 @@ def _logits(model: nn.Module, x: Tensor, tokenizer: Tokenizer) -> Tensor:
 
 def _lens(model: nn.Module, streams: list[Tensor], tokenizer: Tokenizer) -> list[dict[str, Any]]:
     """What each block would have predicted: its output, sent straight to the head."""
-    guesses = []
-    for stream in streams if isinstance(model, GPT) else ():
-        assert isinstance(model, GPT)
-        chances = model.lm_head(model.ln_f(stream))[0, :, : tokenizer.vocab_size].softmax(-1)
-        top = chances.topk(min(LENS_TOKENS, tokenizer.vocab_size))
-        guesses.append({"ids": top.indices.tolist(), "p": _rounded(top.values)})
-    return guesses
+    if not isinstance(model, GPT):
+        return []
+    size = tokenizer.vocab_size
+    guesses: list[Any] = []
+    # Several blocks share one product, so that the head's matrix is seldom read from memory.
+    for together in torch.cat(streams).split(max(1, LENS_POSITIONS // streams[0].shape[1])):
+        logits = model.lm_head(model.ln_f(together))[..., :size]  # [blocks, T, V]
+        top = logits.topk(min(LENS_TOKENS, size))
+        best = top.values[..., :1]
+        chances = (top.values - best).exp() / logits.sub_(best).exp_().sum(-1, keepdim=True)
+        guesses += zip(top.indices.tolist(), _rounded(chances), strict=True)
+    return [{"ids": ids, "p": chances} for ids, chances in guesses]
 
 
 def _penalised(logits: Tensor, lm: LanguageModel, ids: list[int]) -> Floats:
