@@ -1,38 +1,42 @@
-"""metrics.jsonl, with one line for each step that logs anything."""
+"""metrics.jsonl and times.jsonl, with a line for each step that logs anything."""
 
-import json
 import math
-from typing import Any
+import time
 
 from mingpt.storage.runs import Run
+from mingpt.storage.step_log import Line, number_in
 from mingpt.support.files import flush_to_disk
 from mingpt.trainer import Callback, Trainer
 
 
 class MetricsFile(Callback):
     def __init__(self, run: Run) -> None:
-        self.run = run
+        self.metrics, self.times = run.metrics_log, run.times_log
 
     def on_start(self, trainer: Trainer) -> None:
-        """Forget the steps after the checkpoint, which are about to be trained again."""
-        lines = self.run.metrics()
-        self.run.write_metrics([line for line in lines if line["step"] <= trainer.recorded_step])
+        self.metrics.keep_until(trainer.recorded_step)
+        times = self.times.keep_until(trainer.recorded_step)
+        spent = number_in(times[-1], "seconds") if times else None
+        self.is_timed = spent is not None or trainer.step == 0  # or the time so far is not known
+        self.started = time.monotonic() - (spent or 0)
 
     def on_record(self, trainer: Trainer) -> None:
         if trainer.metrics:
-            with self.run.metrics_file.open("a", encoding="utf-8", newline="\n") as file:
-                file.write(json.dumps(_line(trainer)) + "\n")
+            self.metrics.append(_line(trainer))
+        if self.is_timed and (trainer.metrics or trainer.stopping.signal):
+            seconds = round(time.monotonic() - self.started, 3)
+            self.times.append({"step": trainer.step, "seconds": seconds})
 
     def on_train_end(self, trainer: Trainer) -> None:
         """What the closing work has logged joins the last step's line."""
-        lines = self.run.metrics()
+        lines = self.metrics.lines()
         final = lines.pop() if lines and lines[-1]["step"] == trainer.step else {}
-        self.run.write_metrics([*lines, final | _line(trainer)])
+        self.metrics.write([*lines, final | _line(trainer)])
 
     def flush(self) -> None:
-        flush_to_disk(self.run.metrics_file)
+        flush_to_disk(self.metrics.path)
 
 
-def _line(trainer: Trainer) -> dict[str, Any]:
+def _line(trainer: Trainer) -> Line:
     values = {name: v if math.isfinite(v) else None for name, v in trainer.metrics.items()}
     return {"step": trainer.step} | values

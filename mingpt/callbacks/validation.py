@@ -37,7 +37,7 @@ def scores_whole_split(
 class Validation(Callback):
     """Logs `val_loss` on one fixed subset, and `val_loss_full` at the end if there is more."""
 
-    bytes_per_token = 0.0  # of the validation text: it turns a loss into bits per byte
+    whole_split: Score | None = None
 
     def on_start(self, trainer: Trainer) -> None:
         if trainer.val_dataset is None:
@@ -46,9 +46,7 @@ class Validation(Callback):
 
     def on_measure(self, trainer: Trainer) -> None:
         if trainer.is_due(trainer.settings.eval_interval):
-            result = self._score(trainer, self.subset)
-            self.bytes_per_token = result.bytes / max(1, result.tokens)
-            trainer.log(val_loss=result.loss)
+            trainer.log(val_loss=self._score(trainer, self.subset).loss)
             trainer.emit("on_eval_end")
             trainer.stopping.agree()
 
@@ -65,7 +63,8 @@ class Validation(Callback):
             return
         note("The run is saved. Scoring the whole validation split.")
         with progress_bar("Scoring", examples) as advance:
-            trainer.log(val_loss_full=self._score(trainer, None, advance).loss)
+            self.whole_split = self._score(trainer, None, advance)
+        trainer.log(val_loss_full=self.whole_split.loss)
 
     def _score(
         self,
@@ -96,12 +95,6 @@ class Validation(Callback):
         if not math.isfinite(result.loss):
             raise Diverged(trainer.step)
         return result
-
-    def state_dict(self) -> dict[str, Any]:
-        return {"bytes_per_token": self.bytes_per_token}
-
-    def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.bytes_per_token = state["bytes_per_token"]
 
 
 class EarlyStopping(Callback):

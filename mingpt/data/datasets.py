@@ -1,6 +1,7 @@
 """Token ids as (x, y) examples, where y is x moved on by one token."""
 
 import math
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -91,6 +92,16 @@ class ExampleDataset(TokenDataset):
     def share_too_long(self) -> float:
         """The share of the examples that do not fit the context in one piece."""
         return self.count_too_long() / max(1, len(self.index))
+
+    def turns(self) -> Iterator[tuple[Ids, Ids]]:
+        """The ids before each run of targets, and that run."""
+        for start, first_target, end in self.index:
+            ids = np.asarray(self.ids[start:end])
+            edges = [first_target - start, len(ids)]
+            if self.is_target is not None:
+                is_target = np.asarray(self.is_target[start:end]) > 0
+                edges = np.flatnonzero(np.diff(is_target, prepend=False, append=False)).tolist()
+            yield from ((ids[:a], ids[a:b]) for a, b in zip(edges[::2], edges[1::2], strict=True))
 
     def spans(self, indices: Ids) -> tuple[Ids, Ids, Ids]:
         is_first = indices < len(self.index)

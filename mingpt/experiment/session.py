@@ -6,8 +6,10 @@ from typing import Any
 from mingpt import callbacks
 from mingpt.callbacks.validation import EvaluationPaused
 from mingpt.config import dump_config
+from mingpt.data.scored_text import describe_validation
 from mingpt.errors import Diverged, Interrupted, RunFailed
 from mingpt.experiment.building import Experiment
+from mingpt.hardware.devices import count_parameters
 from mingpt.hardware.ranks import launch_id
 from mingpt.storage import checkpoint, code_copies, trainer_state
 from mingpt.storage.checkpoint import Checkpoint
@@ -109,9 +111,12 @@ class Session(Callback):
             self.run.remove_leftovers()
             if trainer.step == 0:
                 self.run.checkpoint("last").unlink(missing_ok=True)  # of a start that diverged
-            self.write_settings(self.run, self.notes | {"status": "unfinished"})
+            facts = describe_validation(self.experiment.data, trainer.settings.eval_tokens)
+            facts |= {"status": "unfinished", "parameters": count_parameters(trainer.model)}
+            self.write_settings(self.run, self.notes | facts)
 
     def _set_status(self, run: Run, status: str) -> None:
         if self.trainer.ranks.is_first:
-            size = self.validation.bytes_per_token or run.notes().get("bytes_per_token", 0)
-            run.update_notes(status=status, bytes_per_token=size)
+            run.update_notes(status=status)
+            if whole := self.validation.whole_split:
+                run.note_whole_split(self.trainer.step, whole.bits_per_byte)

@@ -1,14 +1,11 @@
 """`mingpt eval --answers`: what the model answers to held-out prompts, beside the right answers."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from mingpt.config import Config
 from mingpt.data import ExampleDataset, prompts
-from mingpt.data.tokenizers import Ids, to_nfc
+from mingpt.data.tokenizers import to_nfc
 from mingpt.errors import UserError
 from mingpt.inference.detokenizer import Sample
 from mingpt.inference.language_model import LanguageModel
@@ -37,7 +34,7 @@ def answer_all(lm: LanguageModel, dataset: Any, config: Config) -> list[Answer]:
     """
     if not isinstance(dataset, ExampleDataset) or not config.data.has_responses:
         raise UserError("--answers needs data with right answers: data.format pairs or chat.")
-    tokenizer, turns = lm.tokenizer, list(_turns(dataset))
+    tokenizer, turns = lm.tokenizer, list(dataset.turns())
     samples = [Sample("", prompt_ids=prompt.tolist()) for prompt, _ in turns]
     # Answers of like length go together, so that a short one does not wait for a long one.
     waiting = sorted(range(len(turns)), key=lambda index: -len(turns[index][1]))
@@ -62,14 +59,3 @@ def answer_all(lm: LanguageModel, dataset: Any, config: Config) -> list[Answer]:
         expected, got = (each.rpartition("</think>")[2].strip() for each in (expected, sample.text))
         answers.append(Answer(question.strip(), expected, got + " …" * sample.is_cut))
     return answers
-
-
-def _turns(dataset: ExampleDataset) -> Iterator[tuple[Ids, Ids]]:
-    """The ids before each run of targets, and that run."""
-    for start, first_target, end in dataset.index:
-        ids = np.asarray(dataset.ids[start:end])
-        edges = [first_target - start, len(ids)]
-        if dataset.is_target is not None:
-            is_target = np.asarray(dataset.is_target[start:end]) > 0
-            edges = np.flatnonzero(np.diff(is_target, prepend=False, append=False)).tolist()
-        yield from ((ids[:a], ids[a:b]) for a, b in zip(edges[::2], edges[1::2], strict=True))

@@ -53,8 +53,9 @@ def make_folder(config: Config) -> Run:
 
 def runs_under(*folders: Path) -> list[Run]:
     """The runs in or below the folders, by when they were started or resumed, oldest first."""
-    files = {file for folder in folders or [RUNS] for file in folder.glob("**/config.yaml")}
-    runs = [run for file in files if (run := Run(file.parent)).exists()]
+    walks = (entry for folder in folders or [RUNS] for entry in os.walk(folder))
+    places = {os.path.abspath(place): place for place, _, files in walks if "config.yaml" in files}
+    runs = [run for place in places.values() if (run := Run(Path(place))).exists()]
     return sorted(runs, key=lambda run: (run.config_file.stat().st_mtime_ns, str(run)))
 
 

@@ -13,6 +13,7 @@ from filelock import FileLock, Timeout
 from safetensors import SafetensorError, safe_open
 
 from mingpt.errors import UserError
+from mingpt.storage.step_log import StepLog, number_in
 from mingpt.support.files import PARTIAL_SUFFIX, write_text
 from mingpt.support.formats import RUN_CONFIG_HEADER
 from mingpt.support.terminal import command_prefix, quote
@@ -28,6 +29,7 @@ class Saved:
     path: Path
     step: int
     val_loss: float | None
+    data_fingerprint: str | None
 
 
 @dataclass(frozen=True)
@@ -53,8 +55,13 @@ class Run:
         return self.folder / "config.yaml"
 
     @property
-    def metrics_file(self) -> Path:
-        return self.folder / "metrics.jsonl"
+    def metrics_log(self) -> StepLog:
+        return StepLog(self.folder / "metrics.jsonl")
+
+    @property
+    def times_log(self) -> StepLog:
+        """It is kept apart from the metrics, which repeat from run to run."""
+        return StepLog(self.folder / "times.jsonl")
 
     def checkpoint(self, name: str) -> Path:
         return self.folder / f"{name}.safetensors"
@@ -72,9 +79,11 @@ class Run:
             suppress(OSError, SafetensorError, ValueError, LookupError, TypeError),
             safe_open(path, "numpy") as file,
         ):
-            header = json.loads(file.metadata()[METADATA_KEY])
-            loss = header["val_loss"]
-            return Saved(path, int(header["step"]), None if loss is None else float(loss))
+            text = file.metadata()[METADATA_KEY]
+            start = text.rfind('"step": ')  # the tokenizer before it can take megabytes
+            header = json.loads("{" + text[start:])
+            loss = None if header["val_loss"] is None else float(header["val_loss"])
+            return Saved(path, int(header["step"]), loss, header["data_fingerprint"])
         return None
 
     def best_weights(self) -> Saved | None:
@@ -109,41 +118,32 @@ class Run:
     def update_notes(self, **values: Any) -> None:
         write_text(self.folder / "run.json", json.dumps(self.notes() | values) + "\n")
 
+    def note_whole_split(self, step: int, bits_per_byte: float) -> None:
+        self.update_notes(whole_split={"step": step, "bits_per_byte": bits_per_byte})
+
     def changes(self) -> list[dict[str, Any]]:
         """Each key that was changed on resuming, in order: its step, key, old and new value."""
         return self.notes().get("changes", [])
 
     def metrics(self) -> list[dict[str, Any]]:
-        """The lines of metrics.jsonl, without those that a crash or an editor has broken."""
-        lines = []
-        with suppress(FileNotFoundError), self.metrics_file.open("rb") as file:
-            for line in file:
-                # A line can follow a torn one without a newline between them.
-                for text in (line, line[line.rfind(b'{"step"') :]):
-                    with suppress(ValueError, LookupError, TypeError):
-                        if isinstance((values := json.loads(text))["step"], int):
-                            lines.append(values)
-                            break
-        return lines
-
-    def write_metrics(self, lines: list[dict[str, Any]]) -> None:
-        write_text(self.metrics_file, "".join(json.dumps(line) + "\n" for line in lines))
+        return self.metrics_log.lines()
 
     def summary(self) -> dict[str, Any]:
         """The latest logged step, and the figures of the weights that the run's name stands for."""
-        metrics, notes, best = self.metrics(), self.notes(), self.best_weights()
-        final = metrics[-1] if metrics else {}
-        loss = best.val_loss if best else None
-        nats_per_bit_per_byte = math.log(2) * notes.get("bytes_per_token", 0)
-        has_bits = loss is not None and nats_per_bit_per_byte
+        return self.summary_of(self.notes(), self.best_weights())
+
+    def summary_of(self, notes: dict[str, Any], best: Saved | None) -> dict[str, Any]:
+        final, loss = self.metrics_log.last(), best.val_loss if best else None
         return {
             "run": str(self.folder),
             "status": notes.get("status", "unfinished"),
             "step": final.get("step", 0),
             "best_step": best.step if best else None,
             "best_val_loss": loss,
-            "bits_per_byte": loss / nats_per_bit_per_byte if has_bits else None,
-            **{key: final.get(key) for key in ("train_loss", "val_loss", "val_loss_full")},
+            "bits_per_byte": in_bits_per_byte(loss, notes),
+            **{key: number_in(final, key) for key in ("train_loss", "val_loss", "val_loss_full")},
+            "parameters": notes.get("parameters") or (best and _count_weights(best.path)),
+            "seconds": number_in(self.times_log.last(), "seconds"),
         }
 
     @contextmanager
@@ -167,6 +167,17 @@ class Run:
             for path in self.folder.rglob(pattern):
                 if path.is_file():
                     path.unlink()
+
+
+def in_bits_per_byte(val_loss: float | None, notes: dict[str, Any]) -> float | None:
+    size = notes.get("bytes_per_token")
+    return None if val_loss is None or not size else val_loss / math.log(2) / size
+
+
+def _count_weights(path: Path) -> int:
+    with safe_open(path, "numpy") as file:
+        names = [name for name in file.keys() if name.startswith("model/")]  # noqa: SIM118
+        return sum(math.prod(file.get_slice(name).get_shape()) for name in names)
 
 
 def describe(change: dict[str, Any]) -> str:

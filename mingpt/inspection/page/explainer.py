@@ -11,6 +11,7 @@ from mingpt.errors import UserError
 from mingpt.hardware.devices import count_parameters
 from mingpt.inference.earlier_models import History
 from mingpt.inspection.page.reading import group_sizes, read
+from mingpt.storage.step_log import number_in
 from mingpt.support.terminal import note, progress_bar
 from mingpt.tensors.edits import sublayers_of
 from mingpt.tensors.sites import blocks_of
@@ -108,8 +109,8 @@ class Explainer:
         lines = self.history.run.metrics() if self.history.run else []
         curves = {}
         for side in ("train", "val"):
-            points = ((line["step"], line.get(f"{side}_loss")) for line in lines)
-            known = [(step, loss) for step, loss in points if isinstance(loss, float)]
+            points = ((line["step"], number_in(line, f"{side}_loss")) for line in lines)
+            known = [(step, loss) for step, loss in points if loss is not None]
             curves[side] = _spread(known, MAX_CURVE_POINTS)
         return curves
 
