@@ -8,7 +8,14 @@ from typing import Annotated
 
 import typer
 
-from mingpt.cli import chat_command, data_commands, debug_commands, model_commands, run_commands
+from mingpt.cli import (
+    chat_command,
+    compare_commands,
+    data_commands,
+    debug_commands,
+    model_commands,
+    run_commands,
+)
 from mingpt.errors import MingptError
 from mingpt.support.quota import fit_threads_to_quota
 from mingpt.support.terminal import note, printable
@@ -24,12 +31,12 @@ app = typer.Typer(
 for command in (
     run_commands.train,
     run_commands.resume,
-    run_commands.sweep,
+    compare_commands.sweep,
     data_commands.prepare,
     data_commands.new,
 ):
     app.command(context_settings={"ignore_unknown_options": True})(command)
-app.command()(run_commands.runs)
+app.command()(compare_commands.runs)
 app.command()(model_commands.sample)
 app.command()(chat_command.chat)
 app.command("eval")(model_commands.evaluate)

@@ -5,8 +5,9 @@ import math
 import re
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
+from mingpt.comparison.ranking import rank
+from mingpt.comparison.records import Record
 from mingpt.config import Config, load_config
 from mingpt.config.loader import find_config
 from mingpt.errors import Diverged, UserError
@@ -15,27 +16,28 @@ from mingpt.support.files import digest
 from mingpt.support.terminal import note
 
 MAX_POINTS = 1000
+MAX_SUBSETS = 50  # a split that is this many times its subset takes too long to score whole
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[{]*[\]}])")
 
 
-def grid(config: str | Path, axes: Sequence[str]) -> list[tuple[str, Config]]:
-    """Each point's label and config. All are checked before the first one trains."""
-    choices = []
+def grid(configs: Sequence[str], axes: Sequence[str]) -> list[tuple[str, list[str], Config]]:
+    """Each point's file, overrides and config. All are checked before the first one trains."""
+    choices = [list(dict.fromkeys(configs))]
     for axis in axes:
         key, equals, values = axis.partition("=")
         options = dict.fromkeys(_COMMA_OUTSIDE_BRACKETS.split(values))
         choices.append([key + equals + value for value in options])
     if (size := math.prod(map(len, choices))) > MAX_POINTS:
         raise UserError(f"This grid has {size:,} points, and a sweep takes at most {MAX_POINTS:,}.")
-    points = [(" ".join(p), load_config(config, p)) for p in itertools.product(*choices)]
-    if any(point.out_dir for _, point in points):
+    points = [(file, keys, load_config(file, keys)) for file, *keys in itertools.product(*choices)]
+    if any(point.out_dir for *_, point in points):
         raise UserError("Each point needs a folder of its own: set name=... in place of out_dir.")
     return points
 
 
-def sweep(config: str | Path, axes: Sequence[str]) -> list[Run]:
+def sweep(configs: Sequence[str], axes: Sequence[str]) -> list[Run]:
     """Train each point of a grid such as ['model.n_layer=2,4'], unless it has been already."""
-    points = grid(config, axes)
+    points = grid(configs, axes)
 
     from mingpt.experiment import training
     from mingpt.experiment.building import build, settle
@@ -43,8 +45,8 @@ def sweep(config: str | Path, axes: Sequence[str]) -> list[Run]:
     from mingpt.storage.code_copies import as_stored
 
     finished = []
-    for number, (label, point) in enumerate(points, 1):
-        note(f"Point {number} of {len(points)}: {label}")
+    for number, (file, keys, point) in enumerate(points, 1):
+        note(f"Point {number} of {len(points)}: {' '.join([file, *keys])}")
         started, parts = time.monotonic(), build(point)
         # All that decides the result: the keys, the user's code, the data and the first weights.
         weights = point.model.init_from and checksum({}, weights_of(parts.model))
@@ -53,7 +55,7 @@ def sweep(config: str | Path, axes: Sequence[str]) -> list[Run]:
         status = run and run.notes().get("status")
         try:
             if run is None or run.changes() or (status in ENDED and not run.best_weights()):
-                training.start(settle(parts, started), find_config(config), tag)
+                training.start(settle(parts, started), find_config(file), tag)
             elif status == "unfinished":
                 training.resume(run)
             else:
@@ -63,4 +65,21 @@ def sweep(config: str | Path, axes: Sequence[str]) -> list[Run]:
         run = training.find_tagged(point, tag)
         assert run
         finished.append(run)
-    return finished
+    runs = list(dict.fromkeys(finished))
+    _score_whole_splits(runs)
+    return runs
+
+
+def _score_whole_splits(runs: list[Run]) -> None:
+    """Other tokens or windows give `val_loss` another subset. Then only all of the text is fair."""
+    from mingpt.evaluation import evaluate
+    from mingpt.inference.loading import load
+
+    for ranking in rank(map(Record, runs)):
+        records = [record for group in ranking.ranked for record in group.seeds]
+        is_affordable = all(r.notes.get("val_share", 0) * MAX_SUBSETS >= 1 for r in records)
+        if is_affordable and any(group.verdict == "other subsets" for group in ranking.ranked):
+            for record in (record for record in records if record.on_whole_split is None):
+                run, device = record.run, record.settings["trainer.device"]
+                lm = load(run, device, config=run.folder)
+                run.note_whole_split(lm.step, evaluate(lm, config=run.folder).bits_per_byte)

@@ -1,0 +1,109 @@
+"""Runs that differ only in their seed form a group. Groups on one text form a ranking."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from statistics import fmean
+from typing import Any, Literal
+
+from mingpt.comparison.noise import SIGNIFICANCE, p_value, variance
+from mingpt.comparison.records import Record
+
+Verdict = Literal["clear", "within the noise", "needs more seeds", "other subsets"]
+
+
+@dataclass
+class Group:
+    records: list[Record]
+    scores: list[float] = field(default_factory=list)  # in bits per byte, one for each seed
+    diverged: int = 0  # how many further seeds did
+    lead: float | None = None  # over the next group
+    verdict: Verdict | None = None
+
+    @property
+    def recipe(self) -> dict[str, Any]:
+        return self.records[0].recipe
+
+    @property
+    def is_ranked(self) -> bool:
+        return self.records[0].is_ranked
+
+    @property
+    def seeds(self) -> list[Record]:
+        """A seed that was trained again gives the same weights, so it counts only once."""
+        return list({record.settings.get("seed"): record for record in self.records}.values())
+
+    @property
+    def mean(self) -> float | None:
+        return fmean(self.scores) if self.scores else None
+
+    @property
+    def deviation(self) -> float | None:
+        return math.sqrt(variance(self.scores)) if len(self.scores) > 1 else None
+
+    def average(self, key: str) -> float | None:
+        values = [record.summary[key] for record in self.seeds]
+        return None if None in values else fmean(values)
+
+
+class Ranking:
+    """The best group comes first, and runs that have not ended come last."""
+
+    def __init__(self, groups: list[Group]) -> None:
+        self.ranked = [group for group in groups if group.is_ranked]
+        seeds = [record for group in self.ranked for record in group.seeds]
+        self.is_on_whole_split = all(record.on_whole_split is not None for record in seeds)
+        for group in groups:
+            group.scores = [s for record in group.seeds if (s := self.score(record)) is not None]
+        self.ranked.sort(key=lambda group: fmean(group.scores))
+        self.groups = self.ranked + [group for group in groups if not group.is_ranked]
+        for ahead, behind in zip(self.ranked, self.ranked[1:], strict=False):
+            ahead.lead = fmean(behind.scores) - fmean(ahead.scores)
+            ahead.verdict = self._verdict(ahead, behind)
+
+    def score(self, record: Record) -> float | None:
+        whole = record.on_whole_split if self.is_on_whole_split else None
+        return record.summary["bits_per_byte"] if whole is None else whole
+
+    def _verdict(self, ahead: Group, behind: Group) -> Verdict:
+        subsets = [{record.subset for record in group.seeds} for group in (ahead, behind)]
+        if not self.is_on_whole_split and subsets[0].isdisjoint(subsets[1]):
+            return "other subsets"
+        if min(len(ahead.scores), len(behind.scores)) < 2:
+            return "needs more seeds"
+        is_clear = p_value(ahead.scores, behind.scores) < SIGNIFICANCE
+        return "clear" if is_clear else "within the noise"
+
+
+def rank(records: Iterable[Record]) -> list[Ranking]:
+    """One ranking for each validation text. `records` go from the oldest to the newest."""
+    by_text: list[tuple[set[str], list[Group]]] = []
+    for group in _groups(records):
+        texts = {text for record in group.records for text in record.texts}
+        linked = [entry for entry in by_text if entry[0] & texts or entry[0] == texts]
+        if not linked:
+            by_text.append((texts, [group]))
+            continue
+        for other in linked[1:]:
+            by_text.remove(other)
+        for more_texts, more_groups in [*linked[1:], (texts, [group])]:
+            linked[0][0].update(more_texts)
+            linked[0][1].extend(more_groups)
+    return [Ranking(groups) for _, groups in by_text]
+
+
+def _groups(records: Iterable[Record]) -> list[Group]:
+    by_recipe: dict[str, Group] = defaultdict(lambda: Group([]))
+    others = []
+    for record in records:
+        if record.is_ranked:
+            by_recipe[repr(record.recipe)].records.append(record)
+        else:
+            others.append(Group([record]))
+    for group in by_recipe.values() if others else ():
+        # A run that diverges early has no checkpoint, and so no fingerprint.
+        own = group.recipe | {"data.fingerprint": None}
+        failed = [o.records[0] for o in others if o.recipe | {"data.fingerprint": None} == own]
+        group.diverged = sum(record.summary["status"] == "diverged" for record in failed)
+    return [*by_recipe.values(), *others]
