@@ -199,7 +199,7 @@ class ModelConfig(Section):
         if self.init_from and not {"n_embd", "n_head"} <= self.model_fields_set:
             return  # the shape is not known until the weights are read
         shape = ("n_embd", "n_head")
-        if self.n_embd % self.n_head:
+        if self.n_embd % self.n_head and not self.class_:  # which may have no heads
             yield shape, f"n_embd ({self.n_embd}) must be a multiple of n_head ({self.n_head})"
         elif self.position == "rope" and self.head_size % 2:
             size = "head_dim" if self.head_dim else "n_embd / n_head"

@@ -13,9 +13,6 @@ from mingpt.hub.qwen import Qwen2, Qwen3
 
 FAMILIES = {f.model_type: f for f in (GPT2(), Llama(), Mistral(), Qwen2(), Qwen3(), LFM2())}
 IN_EVERY_FAMILY: Choices = {
-    "class_": (None,),
-    "block_class": (None,),
-    "attention_class": (None,),
     "embedding_norm": (False,),
     "final_norm": (True,),
     "token_shift": (False,),
@@ -24,6 +21,11 @@ IN_EVERY_FAMILY: Choices = {
 
 def family_of(model: ModelConfig, for_gguf: bool = False) -> Family:
     """The first family that computes exactly what this model does."""
+    if own := model.class_ or model.block_class or model.attention_class:
+        raise UserError(
+            f"This model cannot be exported: it is built with {own.path.rpartition(':')[2]}, which "
+            "other programs do not have. To share it, share its run's folder, which holds the code."
+        )
 
     def misfits(family: Family) -> dict[str, Any]:
         """Each field that does not fit, with a value that would."""
@@ -34,7 +36,7 @@ def family_of(model: ModelConfig, for_gguf: bool = False) -> Family:
     nearest = min(FAMILIES.values(), key=lambda f: ("position" in misfits(f), len(misfits(f))))
     if not (wanted := misfits(nearest)):
         return nearest
-    given = {key: getattr(value := getattr(model, key), "path", value) for key in wanted}
+    given = {key: getattr(model, key) for key in wanted}
     message = (
         f"This model cannot be exported exactly: {nearest.name}, the nearest family in "
         f"{'llama.cpp' if for_gguf else 'transformers'}, has no {_as_overrides(given)}. "
@@ -49,4 +51,4 @@ def family_of(model: ModelConfig, for_gguf: bool = False) -> Family:
 
 def _as_overrides(values: dict[str, Any]) -> str:
     plain = {k: v.model_dump() if hasattr(v, "model_dump") else v for k, v in values.items()}
-    return " ".join(f"model.{key.rstrip('_')}={dump_value(value)}" for key, value in plain.items())
+    return " ".join(f"model.{key}={dump_value(value)}" for key, value in plain.items())

@@ -22,6 +22,7 @@ from mingpt.hardware.memory import TRAINING_ADVICE, explaining_out_of_memory
 from mingpt.hardware.runtime import evaluating
 from mingpt.inspection.overlap import shared_with_training
 from mingpt.layers.kv_cache import supports_cache
+from mingpt.model import IGNORED
 from mingpt.sampling import decode, prefill
 from mingpt.support.randomness import generators_preserved
 from mingpt.tensors.holding import attention_weights
@@ -260,6 +261,9 @@ class Preflight:
         x, y = self.x[0], self.y[0]
         if x.shape == y.shape and (y[:64] >= 0).any():
             x, y = x[:64], y[:64]
+            if config.model.class_:  # it may see as little as a bigram, so each token counts once
+                is_repeated = (x[:, None] == x).tril(-1).any(dim=1)
+                y = y.masked_fill(is_repeated, IGNORED) if (y[~is_repeated] >= 0).any() else y
         trainer = self._trainer([(x, y)], config)
         loss = math.inf
         while trainer.step < OVERFIT_STEPS and not loss < OVERFIT_TARGET and not math.isnan(loss):

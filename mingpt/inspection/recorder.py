@@ -135,7 +135,7 @@ class Recorder:
             meaning = "" if module is self.model else ", the mean of -ln p(target)"
             return f"{tensor.item():.4f}{meaning}"
         if module is self.model or site.is_input:
-            return ""
+            return "" if site.is_input else "as forward returns them"
         if layer := next((layer for layer, name in GPT_NAMES.items() if name == site.role), ""):
             return layer + ", tied to wte" * (layer == "lm_head" and not row.parameters)
         if site.role == "block" and not users_class(module):

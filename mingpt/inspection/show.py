@@ -15,7 +15,7 @@ from mingpt.inference.language_model import LanguageModel
 from mingpt.inspection.trace import TracedStep
 from mingpt.inspection.weight_update import WeightUpdate
 from mingpt.support.terminal import align, quote
-from mingpt.tensors.axes import shape_text
+from mingpt.tensors.axes import shape_text, width_name
 from mingpt.tensors.sites import UnknownTensor
 
 POSITIONS, CHANNELS, HEADS = 16, 8, 4  # of an axis that the index leaves open
@@ -50,7 +50,7 @@ def show(
     """As JSON and as text."""
     update, tensor, gradient = traced.update, traced.tensor, traced.gradient
     if update:
-        letters, note = _letters_of_weight(lm.model, update.name), "before the step"
+        letters, note = _letters_of_weight(lm, update.name), "before the step"
         name, tensor, gradient = update.name, update.before, update.gradient
     elif tensor is not None:
         row = next(row for row in traced.rows if row.name == name)
@@ -81,14 +81,15 @@ def show(
     return result, "\n\n".join(sections)
 
 
-def _letters_of_weight(model: nn.Module, name: str) -> list[str]:
+def _letters_of_weight(lm: LanguageModel, name: str) -> list[str]:
     path, _, kind = name.rpartition(".")
-    layer = model.get_submodule(path)
+    layer, config = lm.model.get_submodule(path), lm.config.model
     if isinstance(layer, nn.Embedding):
-        return ["V" if path == "wte" else "position" if path == "wpe" else "row", "C"]
+        is_by_token = path != "wpe" and layer.num_embeddings == config.vocab_size
+        return ["V" if is_by_token else "position", width_name(layer.embedding_dim, config)]
     if isinstance(layer, nn.Linear):
-        return ["V" if path == "lm_head" else "out", "in"][: 1 + (kind == "weight")]
-    return ["C"] if isinstance(layer, nn.LayerNorm | nn.RMSNorm) else []
+        return ["V" if path.endswith("head") else "out", "in"][: 1 + (kind == "weight")]
+    return ["channel"] if isinstance(layer, nn.LayerNorm | nn.RMSNorm) else []
 
 
 def _ranges(shape: torch.Size, index: list[int | slice]) -> list[range]:

@@ -29,14 +29,14 @@ def axes_of(site: Site, tensor: Tensor, config: ModelConfig, x: Tensor) -> list[
         letters = ["B", heads, "T" if shape[2] == x.shape[-1] else "S", "D"]
     else:
         known = 2 if len(shape) > 2 and shape[:2] == x.shape else int(shape[:1] == x.shape[:1])
-        letters = [*"BT"[:known], *(_width(size, config) for size in shape[known:])]
+        letters = [*"BT"[:known], *(width_name(size, config) for size in shape[known:])]
     return letters if len(letters) == len(shape) else []
 
 
-def _width(size: int, config: ModelConfig) -> str:
+def width_name(size: int, config: ModelConfig) -> str:
+    if config.class_:  # its widths need not be multiples of C, unless by chance
+        return {config.vocab_size: "V", config.n_embd: "C"}.get(size, str(size))
     multiple, rest = divmod(size, config.n_embd)
-    if config.class_ and size == config.vocab_size:
-        return "V"
     return str(size) if rest else f"{multiple if multiple > 1 else ''}C"
 
 
