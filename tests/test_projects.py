@@ -3,11 +3,12 @@
 import random
 import runpy
 import shutil
+import sys
 from pathlib import Path
 
 import pytest
 import torch
-from conftest import ROOT, write
+from conftest import ROOT, public_dataset, write
 from torch.testing import assert_close
 
 import mingpt
@@ -117,3 +118,90 @@ def test_the_chat_projects_table_is_what_its_script_writes():
     shutil.copy(ROOT / "projects/chat/make_faq.py", ".")
     runpy.run_path("make_faq.py")
     assert Path("faq.csv").read_bytes() == (ROOT / "projects/chat/faq.csv").read_bytes()
+
+
+@pytest.mark.parametrize("rung", ["bigram", "mlp", "rnn"])
+def test_the_commands_work_on_each_rung_of_the_ladder(rung, command):
+    config, keys = (
+        ROOT / f"projects/ladder/{rung}.yaml",
+        ["data.source=names.txt", "model.n_embd=10"],
+    )
+    assert command("check", config, *keys).code == 0
+    run = mingpt.train(config, [*keys, "trainer.max_iters=5", "trainer.batch_size=4"])
+    model = [run, "--config", run]
+    assert len(command("sample", *model, "--json").json()) == 10
+    loss = command("eval", *model, "--json").json()["loss"]
+    assert loss == pytest.approx(run.summary()["best_val_loss"])
+    rows = command("trace", *model, "--text=emma", "--json").json()
+    assert sum(row["parameters"] for row in rows) == run.summary()["parameters"]
+    trace = mingpt.load(run, config=run).trace("emma")
+    assert trace.names == [row["name"] for row in rows[1 : len(trace) + 1]]
+    assert "no attention" in command("explain", *model).err
+    command("eval", *model, "--ablate=0.0").refused("no attention")
+    command("trace", *model, "--show=h.0.attn.weights").refused("no attention")
+    command("export", run, "out").refused("share its run's folder")
+
+
+def test_one_step_of_a_recurrent_layer_can_be_held_and_changed(command):
+    run = mingpt.train(
+        ROOT / "projects/ladder/rnn.yaml", ["data.source=names.txt", "trainer.max_iters=2"]
+    )
+    lm = mingpt.load(run, config=run)
+    before = lm.trace("emma")
+    with lm.edit({"activation#3": torch.zeros_like}):
+        after = lm.trace("emma")
+    assert torch.equal(after["activation#2"], before["activation#2"])
+    assert after["activation#3"].eq(0).all() and after["from_state#4"].eq(0).all()
+    assert "Tanh × 5" in command("trace", run, "--config", run, "--text=emma").out
+
+
+LSTM = """
+from torch import nn
+from torch.nn import functional as F
+
+class Model(nn.Module):
+    def __init__(self, config):
+        super().__init__()
+        self.table, self.lstm = nn.Embedding(config.vocab_size, 8), nn.LSTM(8, 6, batch_first=True)
+        self.norm, self.head = nn.BatchNorm1d(6), nn.Linear(6, config.vocab_size)
+
+    def forward(self, x, y=None):
+        logits = self.head(self.norm(self.lstm(self.table(x))[0].mT).mT)
+        return logits, None if y is None else F.cross_entropy(logits.mT, y, ignore_index=-1)
+"""
+
+
+def test_a_model_of_pytorchs_own_layers_is_traced_edited_and_recorded(command):
+    write("own.py", LSTM)
+    run = mingpt.train("tiny.yaml", ["model.class.path=own.py:Model"])
+    rows = command("trace", run, "--config", run, "--text=the", "--values", "--json").json()
+    by_name = {row["name"]: row for row in rows}
+    assert sum(row["parameters"] for row in rows) == run.summary()["parameters"]
+    assert by_name["lstm"]["flops"] == 2 * 3 * 4 * 6 * (8 + 6)
+    losses = [entry["loss"] for entry in by_name["logits"]["values"]]
+    assert by_name["loss"]["values"] == pytest.approx(sum(losses) / 2)
+    lm = mingpt.history(run, config=run)[0]
+    with lm.edit({"lstm": torch.zeros_like}):
+        assert lm.logprob("the", " ") == pytest.approx(lm.logprob("a", " "))
+    assert lm.trace("the", backward=True).grads["lstm"].shape == (1, 3, 6)
+
+
+@pytest.mark.slow
+def test_the_trained_bigram_reaches_the_loss_of_the_counted_one():
+    public_dataset("names")
+    counted = runpy.run_path(ROOT / "projects/ladder/counts.py")["loss"]
+    trained = mingpt.train(ROOT / "projects/ladder/bigram.yaml").summary()["val_loss"]
+    assert trained == pytest.approx(counted, abs=1e-3)
+
+
+@pytest.mark.slow
+def test_copying_needs_the_induction_head_and_no_other_of_its_layer(monkeypatch):
+    run = mingpt.train(ROOT / "projects/induction")
+    monkeypatch.syspath_prepend(ROOT / "projects/induction")
+    monkeypatch.setattr(sys, "argv", ["find_head.py", str(run)])
+    found = runpy.run_path(ROOT / "projects/induction/find_head.py")
+    lm, head, copying = found["lm"], found["head"], found["copying"]
+    assert found["scores"][head] > 0.6 and 100 < found["formed"] < 1000
+    for name in ("1.0", "1.1", "1.2", "1.3"):
+        with lm.ablate(name):
+            assert copying(lm) < 0.1 if name == head else copying(lm) > 0.9

@@ -1,0 +1,4 @@
+extends: gpt.yaml
+name: ladder-mlp
+model:
+  class: {path: "mlp.py:MLP"}

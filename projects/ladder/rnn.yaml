@@ -1,0 +1,4 @@
+extends: gpt.yaml
+name: ladder-rnn
+model:
+  class: {path: "rnn.py:RNN"}
