@@ -25,11 +25,13 @@ TEXTS = st.text() | st.lists(st.sampled_from(BITS), max_size=60).map("".join)
 LEARNED = BPETokenizer.learn([prose(), *(a + b for a in BITS for b in BITS * 2)], 600)
 
 
-def their_gpt2(folder, save_options=None, padding=0, **settings):
+def their_gpt2(folder, save_options=None, padding=0, tokenizer=LEARNED, **settings):
     shape = {"n_layer": 2, "n_head": 2, "n_embd": 16, "n_positions": 32}
-    config = transformers.GPT2Config(vocab_size=LEARNED.vocab_size + padding, **shape | settings)
+    config = transformers.GPT2Config(vocab_size=tokenizer.vocab_size + padding, **shape | settings)
     model = randomise(transformers.GPT2LMHeadModel(config)).eval()
     model.save_pretrained(folder, **save_options or {})
-    write(f"{folder}/vocab.json", json.dumps({token: i for i, token in enumerate(LEARNED.tokens)}))
-    write(f"{folder}/merges.txt", "#version: 0.2\n" + "\n".join(LEARNED.merges) + "\n")
+    write(
+        f"{folder}/vocab.json", json.dumps({token: i for i, token in enumerate(tokenizer.tokens)})
+    )
+    write(f"{folder}/merges.txt", "#version: 0.2\n" + "\n".join(tokenizer.merges) + "\n")
     return model

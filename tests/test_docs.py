@@ -11,8 +11,9 @@ from pathlib import Path
 
 import pytest
 from conftest import ROOT, prose, public_dataset, some_names, write
-from helpers import LEARNED, their_gpt2
+from helpers import their_gpt2
 from their_models import their_model
+from werkzeug.serving import BaseWSGIServer
 
 from mingpt.config import parser
 from mingpt.data import BPETokenizer
@@ -57,10 +58,13 @@ def reader(monkeypatch):
         write(name, prose(12_000))
     write("pets.txt", "\n".join(some_names()))
     write("faq.csv", "question,answer\nWho?,The king.\nWhy?,To sleep.\n")
-    their_gpt2("gpt2", n_positions=256)  # a folder of that name comes before the hub
+    tokenizer = BPETokenizer.learn([prose(), " Mary John" * 100], 400)
+    # A folder of that name comes before the hub.
+    their_gpt2("gpt2", tokenizer=tokenizer, n_positions=256, n_layer=10, n_head=12, n_embd=24)
+    monkeypatch.setattr(BaseWSGIServer, "serve_forever", lambda server: None)
     their_model("HuggingFaceTB/SmolLM2-135M-Instruct", "llama")
     monkeypatch.setattr(sys, "stdin", io.StringIO("Who?\n"))
-    monkeypatch.setattr(BPETokenizer, "gpt2", lambda: LEARNED)
+    monkeypatch.setattr(BPETokenizer, "gpt2", lambda: tokenizer)
 
     def shrunk(overrides, read=parser.read_overrides):
         tiny = [f"trainer.{setting}" for setting in SHRINK] + ["sample.max_new_tokens=4"]
@@ -93,16 +97,21 @@ def test_commands_and_snippets_run(page, command, reader):
                 assert_is_printed(block, printed)
 
 
-def test_the_tour_shows_what_its_commands_print(command):
+def test_the_tour_shows_what_its_commands_print(command, capsys):
     public_dataset("names")
-    blocks = re.findall(
-        r"```(\w+)\n(.*?)```", (ROOT / "docs/tour.md").read_text("utf-8"), re.DOTALL
-    )
-    train, trace = map(as_mingpt_words, blocks[0][1].splitlines())
-    assert command(*train, "trainer.device=cpu").code == 0
-    printed = command(*trace, "--device=cpu").out
-    shown = [block for language, block in blocks if language == "text"]
-    assert len(shown) == 8
+    printed, shown = "", []
+    tour = (ROOT / "docs/tour.md").read_text("utf-8")
+    for language, block in re.findall(r"```(\w+)\n(.*?)```", tour, re.DOTALL):
+        if language == "sh":
+            for words in map(as_mingpt_words, block.splitlines()):
+                device = "trainer.device=cpu" if words[0] == "train" else "--device=cpu"
+                printed += command(*words, device).out
+        elif language == "python":
+            exec(block, {})
+            printed += capsys.readouterr().out
+        else:
+            shown.append(block)
+    assert len(shown) == 10
     assert_is_printed("".join(shown), printed)
 
 
