@@ -1,14 +1,11 @@
 """A model with its tokenizer: text in, text out."""
 
-import secrets
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import partial
 from typing import Any, overload
 
 import numpy as np
-import torch
 from pydantic import ValidationError
 from torch import Tensor, nn
 
@@ -23,19 +20,15 @@ from mingpt.hardware.kernels.inference import InferenceKernels
 from mingpt.hardware.memory import explaining_out_of_memory
 from mingpt.hardware.neighbours import yielding_to_busy_neighbours
 from mingpt.hardware.runtime import evaluating
-from mingpt.inference.batching import Row, generate_batch
-from mingpt.inference.detokenizer import Detokenizer, Sample
+from mingpt.inference.detokenizer import Sample
 from mingpt.inference.logprobs import Texts, log_probabilities, paired
 from mingpt.inference.prefix_cache import PrefixCache
-from mingpt.layers.kv_cache import supports_cache
+from mingpt.inference.writing import Writer, cache_works
 from mingpt.model import IGNORED
-from mingpt.sampling import Sampler, decode, generate, prefill
 from mingpt.tensors.edits import Change, ablating, editing
 from mingpt.tensors.holding import Trace, trace_pass
 
 LIST_SAMPLES = 10
-MAX_BATCH_ROWS = 512
-MAX_BATCH_NUMBERS = 2**28  # in one batch's cache: a gigabyte
 OWN_TEXT_TOKENS = 64  # at most, where a model has to write the text that is traced
 
 InstallEdit = Callable[[nn.Module], AbstractContextManager[None]]
@@ -238,69 +231,11 @@ class LanguageModel:
         """Fill in the samples, a batch at a time. Yield the text of each token, which may be ''."""
         if options.cache and not kept and not self.cache_works():
             options = options.model_copy(update={"cache": False})
-        seed = secrets.randbits(63) if options.seed is None else options.seed
-        repeats: Counter[str] = Counter()
-        rows = []
-        for sample in samples:
-            ids = list(sample.prompt_ids or self.prompt_ids(sample.prompt))
-            generator = np.random.default_rng(
-                [seed, repeats[sample.prompt], content_hash(str(ids))]
-            )
-            rows.append(Row(ids, Sampler(options, generator, self.tokenizer.vocab_size)))
-            repeats[sample.prompt] += 1
-
-        shape = self.config.model
-        longest = max((len(row.ids) for row in rows), default=1) + options.max_new_tokens
-        numbers_per_row = (2 * shape.n_layer + 8) * shape.n_embd * min(longest, shape.block_size)
-        size = max(1, min(MAX_BATCH_ROWS, MAX_BATCH_NUMBERS // numbers_per_row))
         with explaining_out_of_memory("Try fewer samples."), yielding_to_busy_neighbours():
             model = kept.model if kept else self.fast_model(for_decoding=True)
-            for first in range(0, len(rows), size):
-                batch = slice(first, first + size)
-                yield from self._write_batch(model, samples[batch], rows[batch], options, kept)
+            writer = Writer(model, self.tokenizer, self.config, options, self.evaluating, kept)
+            yield from writer.write(samples)
 
-    @torch.inference_mode()
     def cache_works(self) -> bool:
-        """A user's layer may take the cache and not use it, and would then write the wrong text."""
-        block_size, options = self.config.model.block_size, SampleConfig()
-        if not self.config.model.has_own_code:
-            return supports_cache(self._network)
-        if block_size < 3 or not supports_cache(self._network):
-            return False
-        ids = [token % self.tokenizer.vocab_size for token in range(min(block_size, 48))]
         with self.evaluating():
-            expected, _ = prefill(self._network, [ids], block_size, options)
-            _, cache = prefill(self._network, [ids[:-1]], block_size, options)
-            assert cache
-            difference = np.abs(decode(self._network, ids[-1:], cache) - expected).max()
-        return difference <= 1e-3 * np.abs(expected).max()
-
-    def _write_batch(
-        self,
-        model: nn.Module,
-        samples: list[Sample],
-        rows: list[Row],
-        options: SampleConfig,
-        kept: PrefixCache | None,
-    ) -> Iterator[str]:
-        detokenizers = {
-            row: Detokenizer(
-                sample, self.tokenizer, options.stop, not prompts.echo(sample.prompt, self.config)
-            )
-            for row, sample in zip(rows, samples, strict=True)
-        }
-        block_size, first = self.config.model.block_size, rows[0]
-        if len(rows) > 1:
-            steps = generate_batch(model, rows, block_size)
-        else:
-            one_text = kept.generate if kept else partial(generate, model)
-            steps = ([(first, t)] for t in one_text(first.ids, block_size, first.sampler))
-        for remaining in reversed(range(options.max_new_tokens)):
-            # This is entered for each token, so that it does not reach code that reads a stream.
-            with self.evaluating():
-                tokens = next(steps)
-            for row, token in tokens:
-                yield detokenizers[row].write(token, is_last=not remaining)
-                row.is_done = detokenizers[row].has_stopped
-            if all(row.is_done for row, _ in tokens):
-                return
+            return cache_works(self._network, self.config.model, self.tokenizer.vocab_size)
