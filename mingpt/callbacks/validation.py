@@ -52,10 +52,8 @@ class Validation(Callback):
 
     def on_train_end(self, trainer: Trainer) -> None:
         examples = len(trainer.val_dataset)
-        size, trained = (
-            count_parameters(trainer.model),
-            trainer.batches.examples_before(trainer.step),
-        )
+        size = count_parameters(trainer.model)
+        trained = trainer.batches.examples_before(trainer.step)
         if len(self.subset) == examples:
             return
         if not scores_whole_split(trainer.settings, size, examples, len(self.subset), trained):

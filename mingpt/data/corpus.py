@@ -9,7 +9,7 @@ import numpy as np
 
 from mingpt.config import DataConfig
 from mingpt.config.data import as_list
-from mingpt.data import nanogpt
+from mingpt.data import bin_files
 from mingpt.data.cache import cached, identify, mapped
 from mingpt.data.datasets import ExampleDataset, TokenDataset
 from mingpt.data.sources import Sources, find_sources, name_some
@@ -61,7 +61,7 @@ def prepare(config: DataConfig, tokenizer: Tokenizer | None = None, whole: bool 
         sources = replace(sources, files=[], val_files=sources.files)
     if sources.holds_tokens:
         files, val_files = ([f.path for f in side] for side in (sources.files, sources.val_files))
-        return Corpus(*nanogpt.read(files, val_files, tokenizer))
+        return Corpus(*bin_files.read(files, val_files, tokenizer))
 
     if tokenizer is None and config.tokenizer == "imported":
         raise UserError("data.tokenizer=imported needs the model to take it from: model.init_from.")

@@ -1,4 +1,4 @@
-"""Learning a tokenizer from the data, or growing a trained model's to fit new data."""
+"""Learning a tokenizer from the data."""
 
 import json
 from collections.abc import Iterator

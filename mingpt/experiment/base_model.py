@@ -9,6 +9,7 @@ import torch
 
 from mingpt.config import Config, DataConfig, SampleConfig
 from mingpt.config.presets import KEPT_BY_INIT_FROM
+from mingpt.config.usercode import MODEL_KEYS
 from mingpt.data.corpus import extended_for
 from mingpt.data.guessing import can_read
 from mingpt.data.tokenizers import CharTokenizer
@@ -18,7 +19,6 @@ from mingpt.inference import loading
 from mingpt.storage.checkpoint import Checkpoint
 from mingpt.support.terminal import note
 
-CODE_FIELDS = ("class_", "block_class", "attention_class")
 IGNORED_BY_TRAINED_WEIGHTS = {
     "size",
     "init_from",
@@ -84,7 +84,7 @@ def _refuse_clashes(config: Config, base: Config, context: int) -> None:
             f"The config does not fit the weights of init_from ({own.init_from}): "
             f"{'; '.join(clashes)}. init_from supplies these keys, so you can leave them out."
         )
-    for name in CODE_FIELDS:
+    for name in MODEL_KEYS:
         if (code := getattr(theirs, name)) and not getattr(own, name):
             raise UserError(
                 f"model.{name.rstrip('_')} is missing. init_from ({own.init_from}) was trained "

@@ -70,12 +70,10 @@ def seconds_per_step(trainer: Trainer, seconds: float) -> float:
 
 def flops_per_second(shape: Shape, settings: TrainerConfig, optimizer: str = "muon") -> float:
     """How fast this machine trains a hybrid of this shape, on the device that `settings` names."""
-    sizes: dict[str, float] = {
+    sizes = {
         "n_layer": shape.layers,
         "n_head": shape.heads,
         "n_embd": shape.width,
-    }
-    sizes |= {
         "vocab_size": shape.vocab_size,
         "block_size": shape.context,
         "mlp_ratio": shape.mlp_ratio,

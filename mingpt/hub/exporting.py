@@ -20,10 +20,8 @@ from mingpt.hub.tokenizer_files import describe_tokenizer
 from mingpt.storage.checkpoint import Checkpoint
 from mingpt.support.files import replacing
 
-FOLDER_PRECISIONS, GGUF_PRECISIONS = (
-    ("float32", "float16", "bfloat16"),
-    ("float32", "float16", "int8"),
-)
+FOLDER_PRECISIONS = ("float32", "float16", "bfloat16")
+GGUF_PRECISIONS = ("float32", "float16", "int8")
 
 
 def export(checkpoint: Checkpoint, target: Path, precision: str = "float32") -> None:

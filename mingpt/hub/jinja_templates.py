@@ -48,10 +48,8 @@ def default_system_turn(content: str) -> str:
 def _spelled_start(tokenizer: Tokenizer) -> str:
     """Some tokenizers put a space before a text, but not once its start is spelled out."""
     start = tokenizer.decode(tokenizer.start)
-    is_exact = not start or tokenizer.encode(f"{start}a") == [
-        *tokenizer.start,
-        *tokenizer.encode("a"),
-    ]
+    expected = [*tokenizer.start, *tokenizer.encode("a")]
+    is_exact = not start or tokenizer.encode(f"{start}a") == expected
     return start if is_exact else f"{start} "
 
 

@@ -30,10 +30,8 @@ class LFM2(Llama):
 
     def own_fields(self, settings: Settings) -> dict[str, Any]:
         letters = {name: letter for letter, name in LAYER_TYPES.items()}
-        layers, with_attention = (
-            range(settings["num_hidden_layers"]),
-            settings.get("full_attn_idxs"),
-        )
+        layers = range(settings["num_hidden_layers"])
+        with_attention = settings.get("full_attn_idxs")
         pattern = ["ca"[with_attention is None or i in with_attention] for i in layers]
         if settings.get("layer_types"):
             pattern = [letters[name] for name in settings["layer_types"]]

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from mingpt.config import Config, DataConfig, ModelConfig
-from mingpt.data.nanogpt import read_characters
+from mingpt.data.bin_files import read_characters
 from mingpt.data.tokenizers import BPETokenizer, CharTokenizer, Tokenizer
 from mingpt.errors import UserError
 from mingpt.hub import gpt2

@@ -25,9 +25,7 @@ def load_packed(
             layer.weight = nn.Parameter(torch.empty(layer.weight.shape))
         load_weights(layer, own)
         layer.requires_grad_(False).to(device)
-        layer.__class__, layer.product = (
-            PackedLinear,
-            pack(name, layer.weight, layer.bias, precision),
-        )
+        layer.product = pack(name, layer.weight, layer.bias, precision)
+        layer.__class__ = PackedLinear
         layer.weight = layer.bias = None
     load_weights(network, weights)

@@ -32,9 +32,8 @@ def shared_with_training(train: Any, val: Any) -> tuple[float, str]:
         return np.mean([probe in found for probe in probes]).item(), f"{length}-token runs{limit}"
     known = set(_example_hashes(train, MAX_TRAINING_EXAMPLES))
     limit = "" if len(train) <= MAX_TRAINING_EXAMPLES else " (in 200,000 training ones)"
-    return np.mean(
-        [key in known for key in _example_hashes(val, PROBES)]
-    ).item(), f"examples{limit}"
+    is_known = [key in known for key in _example_hashes(val, PROBES)]
+    return np.mean(is_known).item(), f"examples{limit}"
 
 
 def _window_hashes(ids: Ids, length: int) -> NDArray[np.uint64]:
