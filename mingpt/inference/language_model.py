@@ -25,13 +25,11 @@ from mingpt.inference.logprobs import Texts, log_probabilities, paired
 from mingpt.inference.prefix_cache import PrefixCache
 from mingpt.inference.writing import Writer, cache_works
 from mingpt.model import IGNORED
-from mingpt.tensors.edits import Change, ablating, editing
+from mingpt.tensors.edits import Change, Edit, ablating, editing
 from mingpt.tensors.holding import Trace, trace_pass
 
 LIST_SAMPLES = 10
 OWN_TEXT_TOKENS = 64  # at most, where a model has to write the text that is traced
-
-InstallEdit = Callable[[nn.Module], AbstractContextManager[None]]
 
 
 class LanguageModel:
@@ -52,7 +50,7 @@ class LanguageModel:
         self.lacks_own_optimizer = False  # its run had one, but no config was trusted to name it
         self.read_full_model: Callable[[], nn.Module] | None = None
         self.kernels = InferenceKernels(precision)
-        self._edits: dict[ExitStack, InstallEdit] = {}  # of the `with` blocks that are open
+        self._edits: dict[ExitStack, Edit] = {}  # of the `with` blocks that are open
 
     @property
     def model(self) -> nn.Module:
@@ -63,9 +61,9 @@ class LanguageModel:
     @model.setter
     def model(self, model: nn.Module) -> None:
         self._network, self.read_full_model = model, None
-        for hooks, install in self._edits.items():
+        for hooks, edit in self._edits.items():
             hooks.close()
-            hooks.enter_context(install(model))
+            hooks.enter_context(edit.install(model))
 
     def evaluating(self) -> AbstractContextManager[None]:
         return evaluating(self._network)
@@ -157,17 +155,17 @@ class LanguageModel:
 
     def edit(self, changes: Mapping[str, Change]) -> AbstractContextManager[None]:
         """Inside a `with` block, each named tensor is replaced by what its function returns."""
-        return self._edited(partial(editing, changes=changes))
+        return self._edited(Edit(partial(editing, changes=changes), needs_whole_text=True))
 
     def ablate(self, *parts: str) -> AbstractContextManager[None]:
         """Inside a `with` block, these heads ('9.6') and sublayers ('9.mlp') give zeros."""
-        return self._edited(partial(ablating, config=self.config.model, parts=parts))
+        return self._edited(Edit(partial(ablating, config=self.config.model, parts=parts)))
 
     @contextmanager
-    def _edited(self, install: InstallEdit) -> Iterator[None]:
+    def _edited(self, edit: Edit) -> Iterator[None]:
         with ExitStack() as hooks:
-            hooks.enter_context(install(self._network))
-            self._edits[hooks] = install
+            hooks.enter_context(edit.install(self._network))
+            self._edits[hooks] = edit
             try:
                 yield
             finally:
@@ -177,6 +175,8 @@ class LanguageModel:
         """This model's sampling defaults, with `given` on top."""
         if isinstance(given.get("stop"), str):
             given["stop"] = [given["stop"]]
+        if any(edit.needs_whole_text for edit in [*self._edits.values()]):
+            given.setdefault("cache", False)
         values = self.config.sample.model_dump() | given
         if values["num_samples"] is None:
             values["num_samples"] = LIST_SAMPLES if self.config.data.format == "lines" else 1

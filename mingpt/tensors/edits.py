@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from functools import partial
+from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -16,10 +17,13 @@ from mingpt.tensors.sites import Site, attention_sites, blocks_of, matching, sit
 
 Change = Callable[[Tensor], Tensor | None]
 SUBLAYERS = ("attn", "conv", "mlp")
-_CACHE_NOTE = (
-    "While text is generated, a tensor holds only the positions that are new, and the logits only "
-    "the last. With cache=False, each holds the whole text."
-)
+_GENERATION_HINT = "It grows with each generated token, or with cache=True holds only the new ones."
+
+
+class Edit(NamedTuple):
+    install: Callable[[nn.Module], AbstractContextManager[None]]
+    # A function that goes by position would be wrong on the few positions of a cached pass.
+    needs_whole_text: bool = False
 
 
 def editing(model: nn.Module, changes: Mapping[str, Change]) -> AbstractContextManager[None]:
@@ -44,11 +48,11 @@ def editing(model: nn.Module, changes: Mapping[str, Change]) -> AbstractContextM
 def _changed(name: str, tensor: Tensor, change: Change) -> Tensor:
     """`change` works on a copy, because the original may be the cache's or the caller's."""
     copy = tensor.clone()
-    is_generating = torch.is_inference_mode_enabled()
+    hint = _GENERATION_HINT if torch.is_inference_mode_enabled() else ""
     try:
         result = change(copy)
     except (IndexError, RuntimeError) as error:
-        error.add_note(f"{name} was {list(tensor.shape)}. {_CACHE_NOTE * is_generating}".strip())
+        error.add_note(f"{name} was {list(tensor.shape)}. {hint}".strip())
         raise
     if result is None:
         return copy
@@ -56,7 +60,7 @@ def _changed(name: str, tensor: Tensor, change: Change) -> Tensor:
         raise UserError(f"The edit of {name} must return a tensor, not {type(result).__name__}.")
     if result.shape not in (tensor.shape, (1, *tensor.shape[1:])):  # one row serves a whole batch
         shapes = f"{list(result.shape)} in place of {list(tensor.shape)}"
-        raise UserError(f"The edit of {name} gave {shapes}. {_CACHE_NOTE * is_generating}".strip())
+        raise UserError(f"The edit of {name} gave {shapes}. {hint}".strip())
     return result.to(tensor).expand_as(tensor).clone()  # the model may go on to change it in place
 
 

@@ -37,11 +37,24 @@ def test_any_tensor_is_replaced_on_every_path(arch):
             assert_close(trace[name], 3 * before[name])
             assert_close(lm.model(trace["x"])[0], trace["logits"])
             assert lm.logprob("the k", "i") == pytest.approx(-float(trace["loss"]), abs=1e-4)
-            assert lm.generate("the k", **GREEDY) == text, name
+            assert lm.generate("the k", cache=True, **GREEDY) == text, name
             assert lm.generate("the k", cache=False, **GREEDY) == text, name
-            assert lm.generate(["a", "the k"], **GREEDY)[1] == text, name
+            assert lm.generate(["a", "the k"], cache=True, **GREEDY)[1] == text, name
         assert not torch.equal(trace["logits"], before["logits"]), name
     assert_close(dict(lm.trace("the k", "i")), dict(before), rtol=0, atol=0)
+
+
+def test_an_edit_at_one_position_stays_at_that_position_by_default():
+    lm = random_lm()
+
+    def steer(stream):
+        stream[:, 0] = torch.arange(32.0)
+
+    with lm.edit({"h.0.output": steer}):
+        assert lm.generate("the", **GREEDY) == greedy_by_hand(lm, "the")
+        assert lm.generate("the", **GREEDY) != lm.generate("the", cache=True, **GREEDY)
+    with lm.ablate("0.0"):
+        assert lm.options().cache
 
 
 def test_nothing_is_left_behind_after_an_error():
@@ -51,16 +64,16 @@ def test_nothing_is_left_behind_after_an_error():
         (ZeroDivisionError, "zero", {"x": torch.zeros_like, "h.1.attn.scores": lambda t: 1 / 0}),
         (
             UserError,
-            "gave .1, 3, 32. in place of .1, 1, 32.*cache=False",
+            "gave .1, 3, 32. in place of .1, 1, 32.*cache=True",
             {"h.0.output": lambda t: torch.ones(1, 3, 32)},
         ),
-        (IndexError, "cache=False", {"h.0.output": lambda t: t[:, 2].zero_().sum() + t}),
+        (IndexError, "cache=True", {"h.0.output": lambda t: t[:, 2].zero_().sum() + t}),
         (UserError, "must return a tensor", {"logits": lambda t: 0}),
         (UserError, "Did you mean 'h.0.output'", {"logits": abs, "h.0.outpt": abs}),
         (UserError, "names to functions", {"logits": 0}),
     ]:
         with pytest.raises(error, match=message), lm.edit(changes):
-            lm.generate("the", **GREEDY)
+            lm.generate("the", cache=True, **GREEDY)
         assert not any(map(has_hooks, lm.model.modules()))
     assert list(map(type, lm.model.modules())) == classes
     assert lm.generate("the", **GREEDY) == expected
