@@ -54,6 +54,9 @@ def new_project(name: str, data: Sequence[str], overrides: Sequence[str] = ()) -
     sources = find_sources(plan.config(is_draft=True).data)
     _refuse_keys_without_files(plan, sources)
     guess = guessing.guess_reading(plan.config(is_draft=True).data)
+    if guess.sources and "data.val_fraction" not in plan.given:
+        reason = "the files come as a split"
+        plan.choices |= {f"data.{key}": (files, reason) for key, files in guess.sources.items()}
     tuning = FineTuning(plan) if plan.config(is_draft=True).model.init_from else None
     if tuning:
         tuning.adapt(guess)
@@ -72,7 +75,7 @@ def new_project(name: str, data: Sequence[str], overrides: Sequence[str] = ()) -
 
     for key in plan.choices.keys() & {"data.source", "data.val_source"}:
         if names := [_relative(source, path.parent) for source in as_list(plan.choices[key][0])]:
-            plan.choices[key] = names if len(names) > 1 else names[0], ""
+            plan.choices[key] = names if len(names) > 1 else names[0], plan.choices[key][1]
     if "model.init_from" in plan.choices:
         base, _ = plan.choices["model.init_from"]
         place = loading.locate(base)  # a run's name would later mean a newer run

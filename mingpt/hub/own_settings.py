@@ -18,7 +18,10 @@ def for_config_file(config: Config) -> Settings:
     data = config.data.model_dump(include=DATA_KEYS, exclude_defaults=True)
     if config.data.version == 1 and "template" in data:
         data["template"] = config.data.prompt_only_template()
-    return {KEY: {"data": data, "sample": config.sample.model_dump(exclude_defaults=True)}}
+    # `mingpt new` takes such a model's prompt from its training data, which may be private.
+    private = {"prompt"} if config.data.has_responses else set()
+    sample = config.sample.model_dump(exclude=private, exclude_defaults=True)
+    return {KEY: {"data": data, "sample": sample}}
 
 
 def for_generation_file(config: Config) -> Settings:

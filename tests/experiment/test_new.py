@@ -1,4 +1,5 @@
 import json
+import os
 import textwrap
 from pathlib import Path
 
@@ -14,6 +15,7 @@ from mingpt.data import BOUNDARY
 INPUTS = ROOT / "tests" / "data" / "inputs"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name, content, expected",
     [
@@ -237,3 +239,20 @@ def test_given_keys_that_cannot_be_honoured_are_refused(command, given):
     named = "--data" if "source" in given else given.partition("=")[0]
     command("new", "x", "--data", "text.txt", *given.split()).refused(named)
     assert not Path("projects").exists()
+
+
+@pytest.mark.parametrize("pattern", ["{}.txt", "wiki.{}-00001.txt", "{}/a.txt"])
+def test_a_published_split_is_kept(command, pattern):
+    names = {part: f"set/{pattern.format(part)}" for part in ("train", "valid", "test")}
+    for seed, name in enumerate(names.values()):
+        write(name, prose(seed=seed))
+    assert command("new", "p", "--data=set").code == 0
+    data = load_config("projects/p").data
+    assert [data.source, data.val_source] == [os.path.abspath(names[n]) for n in ("train", "valid")]
+
+
+def test_a_programs_tests_are_no_split(command):
+    for seed, name in enumerate(["train.py", "model.py", "data.py", "test_model.py"]):
+        write(f"code/{name}", prose(seed=seed))
+    assert "test_model.py is trained on" in command("new", "p", "--data=code").err
+    assert load_config("projects/p").data.val_source is None

@@ -95,6 +95,7 @@ def test_a_shard_must_lie_in_the_models_folder(command):
     command("sample", "hf").refused("shard")
 
 
+@pytest.mark.slow
 def test_no_network_gets_a_clear_message(project):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
@@ -323,3 +324,14 @@ def test_an_export_into_the_working_folder_keeps_that_folder_and_the_signal_hand
     handler = signal.getsignal(signal.SIGTERM)
     assert command("export", "../m.safetensors", ".").code == 0
     assert len(os.listdir()) == 5 and signal.getsignal(signal.SIGTERM) == handler
+
+
+@pytest.mark.parametrize("target", ["out", "out.gguf"])
+def test_an_export_holds_no_row_of_the_data(command, target):
+    write("faq.csv", "q,a\n" + "".join(f"Is 4711-{n} ill?,Yes.\n" for n in range(30)))
+    assert command("new", "faq", "--data=faq.csv", "trainer.max_iters=2").code == 0
+    run = mingpt.train("projects/faq")
+    question = mingpt.load(run).config.sample.prompt
+    assert "4711" in question and command("export", run, target).code == 0
+    files = [*Path().glob("out/*"), *Path().glob("*.gguf")]
+    assert files and not any(question.encode() in file.read_bytes() for file in files)

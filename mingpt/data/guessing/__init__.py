@@ -1,9 +1,11 @@
 """A look at the start of the data suggests how to read it: the format, and which fields."""
 
+import os
 import re
 from collections import Counter
 from contextlib import suppress
 from itertools import chain
+from pathlib import Path
 
 from mingpt.config import DataConfig, field_names
 from mingpt.config.field_names import folded
@@ -26,7 +28,13 @@ FORMATS_OF_KEY = {
     **dict.fromkeys(("prompt_field", "response_field"), {"pairs", "chat"}),
     **dict.fromkeys(("messages_field", "chat_template", "system_prompt"), {"chat"}),
 }
-_HELD_OUT = re.compile(r"(.*[\W_])?(val|valid|validation|dev|test)[\W_].*", re.I)
+MAX_LISTED_FILES = 200  # in a config
+# A file or a folder whose name has one of these words is that part of a published split.
+SPLIT_WORDS = {
+    "train": {"train", "training"},
+    "val": {"val", "valid", "validation", "dev"},
+    "test": {"test"},
+}
 _ABOUT_THE_DATA = re.compile(r"(readme|licen[cs]e|metadata|dataset_(infos?|dict))\b.*", re.I)
 
 
@@ -66,10 +74,27 @@ def guess_reading(config: DataConfig) -> Guess:
     if not guesses:
         return Guess(max(formats), "")
     guess = _combined(guesses)
-    held_out = [path for path in paths if _HELD_OUT.fullmatch(path.name)]
-    if 0 < len(held_out) < len(paths) and not config.val_source:
-        guess.doubts.append(f"{held_out[0].name} is trained on. To hold it out: data.val_source")
+    if not config.val_source:
+        _hold_out_named_splits(guess, paths)
     return guess
+
+
+def _hold_out_named_splits(guess: Guess, paths: list[Path]) -> None:
+    """Beside a train.jsonl, a valid.jsonl is for validation, and a test.jsonl is not trained on."""
+    root = os.path.commonpath(paths)
+    parts: dict[str, list[str]] = {split: [] for split in (*SPLIT_WORDS, "other")}
+    for path in sorted(paths):
+        words = field_names.words_of(os.path.relpath(path, root))
+        split = next((split for split, signs in SPLIT_WORDS.items() if words & signs), "other")
+        parts[split].append(str(path))
+    held_out = parts["val"] or parts["test"]
+    if not held_out or len(held_out) == len(paths):
+        return
+    name = Path(held_out[0]).name
+    if len(parts["train"]) > len(parts["other"]) and len(paths) <= MAX_LISTED_FILES:
+        guess.sources = {"source": parts["train"] + parts["other"], "val_source": held_out}
+    else:  # such as the tests among a program's files
+        guess.doubts.append(f"{name} is trained on. To hold it out: data.val_source")
 
 
 def _combined(guesses: list[tuple[Guess, int]]) -> Guess:

@@ -10,3 +10,4 @@ class Guess:
     reason: str
     keys: dict[str, Any] = field(default_factory=dict)  # further keys of the data section
     doubts: list[str] = field(default_factory=list)  # other readings, each with its key
+    sources: dict[str, list[str]] = field(default_factory=dict)  # if the files come as a split
