@@ -69,7 +69,7 @@ tensorboard: $(READY) ## Show the curves of all runs in the browser: PORT=6006
 
 test: $(READY) ## Run the quick tests, which need no network
 	$(BIN)/python -m pytest -n 2 -m "not hub and not slow" $(ARGS)
-	@echo "Left to make test-all: real models, llama.cpp, torchrun, the browser, crashes and the docs."
+	@echo "Left to make test-all: real models, llama.cpp, torchrun, the browser, crashes, whole runs and the docs."
 
 test-all: $(READY) ## Run every test: also real models, llama.cpp, torchrun, the browser and the docs
 	$(BIN)/python -m pytest -n 2 $(ARGS)

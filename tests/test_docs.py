@@ -97,6 +97,7 @@ def test_commands_and_snippets_run(page, command, reader):
                 assert_is_printed(block, printed)
 
 
+@pytest.mark.slow
 def test_the_tour_shows_what_its_commands_print(command, capsys):
     public_dataset("names")
     printed, shown = "", []
@@ -126,6 +127,7 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix" or not shutil.which("make"), reason="needs make")
 def test_make_hands_on_paths_and_prompts_as_they_are():
     prompt = 'the $HOME `id` $(shell touch oops) "it\'s";'

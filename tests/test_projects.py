@@ -84,6 +84,7 @@ def test_projects_learn_their_tasks(name, prompt, answer):
     assert name == "dates" or run.metrics()[-1]["accuracy"] >= 0.99
 
 
+@pytest.mark.slow
 def test_a_run_with_its_own_dataset_and_callback_resumes_and_samples(command):
     shutil.copytree(ROOT / "projects/sort", "my project")
     run = mingpt.train("my project", ["trainer.max_iters=3"])

@@ -193,6 +193,7 @@ def test_eval_equals_a_loop_over_windows(command, trained):
     assert command("eval", trained, "--data", "docs", "--json").json()["tokens"] == 2 * len(text)
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
 def test_users_text_stays_text_on_a_terminal():
     hostile = "[/x] <script> # *a* :smile: \x1b]0;title\x07"

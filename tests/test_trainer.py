@@ -216,6 +216,7 @@ def test_the_log_holds_the_rate_that_a_callback_set():
     assert rates_under(Fix(), schedule="cosine") == [0.01, 0.003, 0.003, 0.003]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["adamw", "lion", "muon"])
 @pytest.mark.parametrize(
     "make, expected",

@@ -163,6 +163,7 @@ def test_generated_docs_are_current():
         assert path.read_text("utf-8") == text, "run python -m scripts.config_docs"
 
 
+@pytest.mark.slow
 @given(st.text())
 def test_any_prompt_survives_a_dump(prompt):
     assert load(dump_config(load("", f"sample.prompt={prompt}"))).sample.prompt == prompt

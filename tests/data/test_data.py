@@ -280,6 +280,7 @@ def test_the_cache_goes_by_content_and_settings(monkeypatch, remember_from):
     assert texts(prepare(DataConfig(source="a.txt")))[0].startswith("jih")
 
 
+@pytest.mark.slow
 def test_killed_and_concurrent_prepares_leave_a_whole_cache(project, monkeypatch):
     monkeypatch.setenv("MINGPT_CACHE_DIR", str(project / "cache"))
     text = prose(20_000) * 300

@@ -98,7 +98,7 @@ def test_a_checkpoints_own_code_is_neither_adopted_nor_exported(command, trained
     )
     config, _ = adopted("own.safetensors", "first.txt", f"model.{key}.path=mine.py:Mine")
     assert getattr(config.model, field).path.endswith("mine.py:Mine")
-    command("export", "own.safetensors", "out").refused(f"model.{key}=")
+    command("export", "own.safetensors", "out").refused("cannot be exported", "Theirs")
 
 
 def test_an_export_cannot_name_files_or_classes(command):

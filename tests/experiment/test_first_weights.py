@@ -21,7 +21,7 @@ def test_a_new_hybrid_attends_to_what_followed_the_present_token(heads):
     torch.manual_seed(0)
     model = GPT(ModelConfig(arch="hybrid", n_layer=2, n_embd=128, vocab_size=500, **heads))
     ids = torch.randperm(500)[:20].repeat(2)
-    (weights,) = attention_weights(model, ids[None])
+    (weights,) = attention_weights(model, ids[None]).values()
     assert (weights[0, 0, 20:39].argmax(-1) == torch.arange(1, 20)).float().mean() > 0.7
 
 

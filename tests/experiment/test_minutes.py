@@ -37,6 +37,7 @@ def test_the_length_is_measured_recorded_and_repeats(second_per_step, monkeypatc
         assert_same_weights(last_weights(other), last_weights(run))
 
 
+@pytest.mark.slow
 def test_a_real_trial_leaves_the_weights_alone():
     run = mingpt.train("tiny.yaml", ["trainer.minutes=0.02", "model.dropout=0.1"])
     assert_same_weights(last_weights(mingpt.train(run.config_file)), last_weights(run))
@@ -57,6 +58,7 @@ def test_a_sweep_knows_its_timed_points(second_per_step, command):
     assert "Already in" in command("sweep", "tiny.yaml", "trainer.minutes=0.2").err
 
 
+@pytest.mark.slow
 def test_more_time_or_a_faster_machine_buys_a_larger_model(command, monkeypatch):
     write("large.txt", prose(600_000))
 

@@ -86,6 +86,7 @@ def loss_of(command, *words):
     return command("eval", *words, "--json").json()["loss"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name, words",
     [
@@ -182,7 +183,7 @@ def test_a_downloaded_runs_code_runs_only_when_its_config_is_named(command):
     write("code/model.py", MODEL)
     for words in ("sample", "eval", "trace", "explain --prompt=the"):
         command(*words.split(), run).refused("never runs code")
-    command("export", run, "out").refused("model.class")
+    command("export", run, "out").refused("cannot be exported", "Scaled")
     command("train", "tiny.yaml", f"model.init_from={run}").refused("model.class")
     assert "is not the code that" in command("sample", run, "--config", "scaled.yaml").err
     assert command("runs").code == 0 and not Path("theirs ran").exists()
@@ -250,6 +251,7 @@ def test_two_versions_of_a_helper_can_be_in_use_at_once():
     assert torch.equal(first + 1, second) and "offset" not in sys.modules
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "scheduler",
     [

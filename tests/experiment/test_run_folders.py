@@ -65,6 +65,7 @@ def test_an_interrupted_first_run_gives_its_trained_weights_and_says_which(comma
     assert "step 60" in command("train", "tiny.yaml", f"model.init_from={RUN}").err
 
 
+@pytest.mark.slow
 @posix_only
 def test_a_killed_first_run_gives_trained_weights(command):
     spawn("train", "tiny.yaml", *RARELY, env=os.environ | {"FAULT": "kill@240"}).communicate()
@@ -80,6 +81,7 @@ def test_a_run_that_has_trained_nothing_says_so(command):
     command("sample", RUN).refused("no trained weights yet", "mingpt resume")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "from_pass, words",
     [

@@ -95,6 +95,7 @@ def test_a_runs_config_trains_the_same_run_into_a_new_folder():
     assert_same_weights(last_weights(first), last_weights(second))
 
 
+@pytest.mark.slow
 def test_no_command_overwrites_a_run_or_a_project(command):
     rivals = [spawn("train", "tiny.yaml", "--json") for _ in range(2)]
     folders = {Path(json.loads(rival.communicate()[0])["run"]).name for rival in rivals}
@@ -144,6 +145,7 @@ def test_nan_stops_the_run_and_the_checkpoints_stay_finite(command, monkeypatch,
     assert command("runs", "--json").json()[0]["status"] == "diverged"
 
 
+@pytest.mark.slow
 @posix_only
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_prints_the_resume_command(number):
@@ -162,6 +164,7 @@ def test_a_second_ctrl_c_leaves_at_once(command, monkeypatch):
     assert checkpoint.read(Path("runs/tiny/1/last.safetensors")).step < 3
 
 
+@pytest.mark.slow
 def test_a_run_outlives_the_reader_of_its_messages():
     process = spawn("train", "tiny.yaml", "trainer.max_iters=200")
     process.stderr.readline()
@@ -214,6 +217,7 @@ def test_kills_full_disks_and_races():
     assert done.stdout.count("the same bits") == 3
 
 
+@pytest.mark.slow
 def test_names_microgpt_reproduces_its_figures():
     public_dataset("names")
     metrics = mingpt.train("names_microgpt", ["trainer.device=cpu"]).metrics()

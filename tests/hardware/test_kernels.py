@@ -194,6 +194,7 @@ def test_generation_uses_the_present_weights(onednn, precision):
         assert before != after == fresh.generate(temperature=0, max_new_tokens=20)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", ["float32", "int8"])
 def test_threads_generate_side_by_side(onednn, precision):
     lm = wide_lm(precision)

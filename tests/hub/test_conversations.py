@@ -154,6 +154,7 @@ def test_only_the_answers_are_trained_on_in_the_models_template(name, template, 
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("base", ["llama", "mistral", "no template", "pairs", "chat"])
 def test_the_road_from_a_table_to_right_answers(command, monkeypatch, base):
     write_faq()

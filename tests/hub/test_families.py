@@ -71,6 +71,7 @@ def test_a_family_goes_in_and_out(command, name):
         assert_same_chat(mingpt.load("m.gguf"), theirs, tokenizer)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["llama 3", "qwen3", "lfm2"])
 def test_the_tools_work_on_imported_models(command, name):
     their_model("hf", name)

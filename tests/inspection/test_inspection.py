@@ -89,6 +89,7 @@ def before(name, change):
     return lambda m: m.get_submodule(name).register_forward_pre_hook(lambda _, x: change(*x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "expected, sabotage",
     [

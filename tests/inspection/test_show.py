@@ -58,6 +58,7 @@ def test_the_update_is_that_of_the_real_run(command, key):
     assert u["weight before"] + change == pytest.approx(u["weight after"])
 
 
+@pytest.mark.slow
 def test_every_row_can_be_shown(trained, command):
     words, trace = (
         ["trace", trained, "--text=the"],

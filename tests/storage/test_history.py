@@ -51,6 +51,7 @@ def test_it_survives_a_pause_and_a_crash():
     assert contents(mingpt.resume("run")) == expected
 
 
+@pytest.mark.slow
 def test_it_stays_within_its_size_when_a_run_is_made_longer():
     run = mingpt.train("tiny.yaml", [*LONGER, "trainer.history_mb=0.15"])
     for steps in (64, 130, 140):
