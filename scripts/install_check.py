@@ -31,12 +31,13 @@ def check(scratch: Path) -> None:
     data = [] if "MINGPT_DATA_DIR" in os.environ else ["data.source=python-reference"]
     for source in (next(scratch.glob("*.whl")).name, f"git+{ROOT.as_uri()}"):
         run(*pip, "install", torch, source)
-        run(programs / "mingpt", "train", *SHORT)
+        run(programs / "mingpt", "train", *SHORT, "trainer.inspect_interval=10")
         run(programs / "mingpt", "train", "shakespeare_char", *SHORT, *data)
         run(programs / "mingpt", "sample", "--prompt", "ROMEO:")
         run(programs / "mingpt", "explain", "--prompt", "ROMEO:")
+        run(programs / "mingpt", "runs", "--plot", "curves.png")
         run(*pip, "uninstall", "--yes", "mingpt")
-        print(f"{source}: train, sample and explain work", flush=True)
+        print(f"{source}: train, sample, explain and runs work", flush=True)
 
 
 if __name__ == "__main__":

@@ -15,6 +15,7 @@ import torch
 
 from mingpt.data.download import DATASETS, fetch
 from mingpt.hardware import processor
+from scripts.bench.commands import time_commands, time_inspection
 from scripts.bench.dial import Dial
 from scripts.bench.harness import GPT2, Harness, show
 
@@ -25,8 +26,20 @@ MAKEMORE_STEPS = 4001  # it saves at multiples of 500
 NANOCHAT_TRIES = [(1, 0.5), (2, 0.5), (2, 0.15), (3, 0.5)]  # its depth, and a factor on its rates
 SMOLLM = "HuggingFaceTB/SmolLM2-135M"
 GPT_MINI = {"n_layer": 6, "n_head": 6, "n_embd": 192, "block_size": 128, "vocab_size": 65}
-ROWS = ("fast", "char", "best", "names", "busy", "steps", "decoding", "smollm", "prepare", "start")
-DIAL_ROWS = ("dial", "nanochat")  # these need texts of your own
+ROWS = (
+    "fast",
+    "char",
+    "best",
+    "names",
+    "busy",
+    "steps",
+    "decoding",
+    "smollm",
+    "prepare",
+    "start",
+    "inspection",
+)
+TEXT_ROWS = ("dial", "nanochat", "commands")  # these need texts of your own
 
 
 class Bench:
@@ -203,6 +216,9 @@ class Bench:
             ]
             show(f"from `train` to step 0 on {name}, prepared", f"{median(times):.2f} s")
 
+    def inspection(self) -> None:
+        time_inspection(self.harness)
+
     def start(self) -> None:
         for words in ("--help", "runs"):
             times = [self.harness.python("ours", "-m", "mingpt", words)[0] for _ in range(5)]
@@ -215,9 +231,11 @@ def main() -> None:
     peers |= {"nanochat": "nanochat", "release": "mingpt 0.1.0"}
     for option, name in peers.items():
         parser.add_argument(f"--{option}", type=Path, help=f"a checkout of {name}")
-    parser.add_argument("--only", nargs="+", choices=ROWS + DIAL_ROWS, default=ROWS)
+    parser.add_argument("--only", nargs="+", choices=ROWS + TEXT_ROWS, default=ROWS)
     parser.add_argument("--level", action="store_true", help="train in float32, on AVX2")
-    parser.add_argument("--texts", nargs="+", type=Path, default=[], help="for dial and nanochat")
+    parser.add_argument(
+        "--texts", nargs="+", type=Path, default=[], help="for dial, nanochat and commands"
+    )
     parser.add_argument("--minutes", type=float, default=0.5, help="M, for dial and nanochat")
     parser.add_argument("--corpus", type=Path, help="another text than Tiny Shakespeare")
     parser.add_argument("--seeds", type=int, default=3)
@@ -232,8 +250,11 @@ def main() -> None:
         for row in (row for row in options.only if row in ROWS):
             getattr(bench, row)()
         for text in options.texts:
+            if "commands" in options.only:
+                time_commands(harness, text)
             dial = Dial(harness, text, options.minutes, options.seeds)
-            dial.ours()
+            if {"dial", "nanochat"} & {*options.only}:
+                dial.ours()
             if "dial" in options.only:
                 dial.release(multiple=2)
             if "nanochat" in options.only:
