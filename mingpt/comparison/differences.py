@@ -66,7 +66,7 @@ def _spelled(key: str, value: Any) -> str:
         arguments = ", ".join(f"{name}={given}" for name, given in value["args"].items())
         value = value["path"].removeprefix("code/") + f"({arguments})" * bool(arguments)
     if value is None or value == []:
-        return "-"
+        return "–"
     return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
