@@ -80,13 +80,15 @@ class Explainer:
         return self._page([self.read(ids, off)], list(self.history), live)
 
     def _page(self, readings: list[Any], steps: list[int], live: dict[str, Any] | None) -> str:
-        lm = self.lm
+        lm, options = self.lm, self.lm.options()
+        if options.temperature == 0 or options.top_k == 1:  # this would show only 100% and 0%
+            options = lm.options(temperature=1, top_k=None)
         data = {
             "title": lm.config.name or "model",
             "parameters": count_parameters(lm.model),
             "vocabulary": lm.tokenizer.vocab_size,
             "groups": group_sizes(lm.tokenizer.vocab_size).tolist(),
-            "defaults": lm.options().model_dump(include={"temperature", "top_k", "top_p", "min_p"}),
+            "defaults": options.model_dump(include={"temperature", "top_k", "top_p", "min_p"}),
             "readings": readings,
             "steps": steps,
             "curves": self._curves(),
