@@ -164,6 +164,7 @@ def test_a_config_is_read_as_the_loader_reads_it(runs, old, new):
 def test_damaged_files_cost_only_their_own_run(runs, command):
     write("runs/tiny/1/config.yaml", "a: [")
     write("runs/tiny/2/run.json", "[]")
+    Run(Path("runs/tiny/3")).update_notes(bytes_per_token="1", parameters="many")
     write("runs/slow/1/times.jsonl", '{"step": 1, "seconds": "x"}')
     write("runs/slow/2/metrics.jsonl", b"\xff\0")
     for name in ("best", "last"):

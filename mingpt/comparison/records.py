@@ -59,7 +59,9 @@ class Record:
             return self.summary["bits_per_byte"]
         whole = self.notes.get("whole_split", {})
         return (
-            whole.get("bits_per_byte") if whole.get("step") == self.summary["best_step"] else None
+            number_in(whole, "bits_per_byte")
+            if whole.get("step") == self.summary["best_step"]
+            else None
         )
 
     def curve(self) -> list[tuple[int, float | None, float]]:

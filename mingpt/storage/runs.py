@@ -142,7 +142,7 @@ class Run:
             "best_val_loss": loss,
             "bits_per_byte": in_bits_per_byte(loss, notes),
             **{key: number_in(final, key) for key in ("train_loss", "val_loss", "val_loss_full")},
-            "parameters": notes.get("parameters") or (best and _count_weights(best.path)),
+            "parameters": number_in(notes, "parameters") or (best and _count_weights(best.path)),
             "seconds": number_in(self.times_log.last(), "seconds"),
         }
 
@@ -170,7 +170,7 @@ class Run:
 
 
 def in_bits_per_byte(val_loss: float | None, notes: dict[str, Any]) -> float | None:
-    size = notes.get("bytes_per_token")
+    size = number_in(notes, "bytes_per_token")
     return None if val_loss is None or not size else val_loss / math.log(2) / size
 
 
