@@ -117,9 +117,55 @@ def test_runs_on_other_text_are_not_ranked_together(config, command):
     write("text.txt", prose(seed=1))
     write("names.txt", "\n".join(some_names(200)))
     mingpt.train(config, ["trainer.max_iters=2", "seed=5"])
-    assert [group["text"] for group in groups(command).values()] == [1, 1, 2, 3]
+    char, bpe, *others = (group["text"] for group in groups(command).values())
+    assert char == bpe and len({char, *others}) == 3
     assert "cannot be ranked" in command("runs", "--plot", "all.svg").out
     assert sum(text.startswith("On ") for text in svg_texts("all.svg")) == 3
+
+
+def test_white_space_is_part_of_the_text(command):
+    write("spaced.txt", prose().replace(" ", "   "))
+    command("sweep", "tiny.yaml", "data.val_source=text.txt,spaced.txt", "trainer.max_iters=2")
+    assert [group["text"] for group in groups(command).values()] == [1, 2]
+
+
+DATASET = """
+import torch
+class Data(list):
+    vocab_size = 9
+    def __init__(self, is_drawn):
+        ids = torch.randint(9, (20, 4)) if is_drawn else torch.full((20, 4), int(open("n").read()))
+        self.extend(zip(ids, ids))
+"""
+
+
+@pytest.mark.parametrize("is_drawn, seeds", [(True, [3] * 4), (False, [2] * 4)])
+def test_a_dataset_class_may_draw_from_the_seed_but_not_change(command, is_drawn, seeds):
+    write("own.py", DATASET)
+    dataset = {"path": "own.py:Data", "args": {"is_drawn": is_drawn}}
+    for content, seed in zip("1122", [1, 2, 2, 3], strict=True):
+        write("n", content)
+        settings = {"data": {"dataset": dataset}, "model": {"size": "gpt-nano"}, "seed": seed}
+        mingpt.train(settings, ["trainer.max_iters=2", "sample.max_new_tokens=2"])
+    assert [group["seeds"] for group in groups(command).values()] == seeds
+
+
+def test_files_count_by_what_they_hold(command):
+    base = mingpt.train("tiny.yaml", ["out_dir=base", "trainer.max_iters=2"])
+    keys = ["sweep", "tiny.yaml", "model.init_from=base", "trainer.max_iters=2"]
+    command(*keys, "seed=1")
+    shutil.move("text.txt", "moved.txt")
+    assert "Already in" in command(*keys, "data.source=moved.txt", "seed=1,2").err
+    mingpt.resume(base, ["trainer.max_iters=9", "data.source=moved.txt"])
+    command(*keys, "data.source=moved.txt", "seed=3")
+    assert [group["seeds"] for group in groups(command).values()] == [2, 2, 1]
+    assert command("runs").out.splitlines()[0].split()[-1] == "base"
+
+
+def test_a_section_is_named_by_what_differs_in_it(trained, command):
+    keys = [f"model.init_from={trained}", "trainer.max_iters=2", "optimizer.name=adamw,lion"]
+    out = command("sweep", "tiny.yaml", *keys, "model.lora.rank=2,4").out
+    assert {"lora", "optimizer", "rank=2", "rank=4", "lion"} <= set(out.split())
 
 
 def test_a_sweep_scores_all_the_text_where_the_subsets_differ(command):

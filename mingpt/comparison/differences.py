@@ -13,13 +13,17 @@ from mingpt.config.presets import PRESETS
 from mingpt.support.terminal import printable
 
 MAX_VALUE_CHARACTERS = 28
-_PATHS = ("data.source", "data.val_source", "model.init_from")
+_CONTENT_OF_PATH = {
+    "data.source": "data.fingerprint",
+    "data.val_source": "data.fingerprint",
+    "model.init_from": "base",
+}
 # These tell runs apart only if no other key does.
-_MINOR = ("model.vocab_size", "data.fingerprint", "sample.")
+_MINOR = ("model.vocab_size", "data.fingerprint", "base", "sample.")
 
 
 def differing_keys(settings: Sequence[dict[str, Any]]) -> list[str]:
-    first, *others = [each for each in settings if len(each) > 2] or [{}]
+    first, *others = [each for each in settings if each] or [{}]
     return [key for key in first if key != "name" and any(o[key] != first[key] for o in others)]
 
 
@@ -27,6 +31,8 @@ def telling_keys(groups: Sequence[Group]) -> list[str]:
     """Those that differ, but not the ones that only follow from an `arch` or a `size` that does."""
     recipes = [group.recipe for group in groups if group.records[0].settings]
     keys = differing_keys(recipes)
+    moved = [path for path, content in _CONTENT_OF_PATH.items() if content not in keys]
+    keys = [key for key in keys if key not in moved or not recipes[0][_CONTENT_OF_PATH[key]]]
     for choice, presets in PRESETS.items():
         if f"model.{choice}" in keys:
             keys = [key for key in keys if not _follows(key, recipes, f"model.{choice}", presets)]
@@ -48,19 +54,25 @@ def _follows(
 
 
 def short_key(key: str, among: Sequence[str]) -> str:
+    if key in ("optimizer.name", "optimizer.class"):
+        return key.removesuffix(".name")
     last = key.rpartition(".")[2]
     return last if sum(other.rpartition(".")[2] == last for other in among) == 1 else key
 
 
 def short_values(key: str, groups: Sequence[Group]) -> list[str]:
     """One for each group. They are shortened unless that would make different ones look alike."""
-    whole = [_spelled(key, group.recipe.get(key, "")) for group in groups]
-    short = [_shortened(key, g.recipe.get(key, ""), w) for g, w in zip(groups, whole, strict=True)]
+    values = [group.recipe.get(key, "") for group in groups]
+    if key in ("model.lora", "model.rope_scaling"):  # of a section, only what differs, or its start
+        fields = differing_keys(values)
+        values = [v and " ".join(f"{k}={v[k]}" for k in fields or [*v][:1]) for v in values]
+    whole = [_spelled(key, value) for value in values]
+    short = list(map(_shortened, values, whole))
     return short if len(set(short)) == len(set(whole)) else whole
 
 
 def _spelled(key: str, value: Any) -> str:
-    if key in _PATHS and value:
+    if key in _CONTENT_OF_PATH and value:
         value = ", ".join(path.removeprefix(os.getcwd() + os.sep) for path in as_list(value))
     if isinstance(value, dict) and "path" in value:
         arguments = ", ".join(f"{name}={given}" for name, given in value["args"].items())
@@ -70,7 +82,7 @@ def _spelled(key: str, value: Any) -> str:
     return one_line(value if isinstance(value, str) else json.dumps(value, ensure_ascii=False))
 
 
-def _shortened(key: str, value: Any, text: str) -> str:
+def _shortened(value: Any, text: str) -> str:
     if isinstance(value, dict) and "path" in value:
         text = text.removeprefix(value["path"].removeprefix("code/").rpartition(":")[0] + ":")
     half = MAX_VALUE_CHARACTERS // 2

@@ -1,7 +1,7 @@
 """Runs that differ only in their seed form a group. Groups on one text form a ranking."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from statistics import fmean
@@ -23,7 +23,7 @@ class Group:
 
     @property
     def recipe(self) -> dict[str, Any]:
-        return self.records[0].recipe
+        return self.records[-1].recipe
 
     @property
     def is_ranked(self) -> bool:
@@ -94,16 +94,26 @@ def rank(records: Iterable[Record]) -> list[Ranking]:
 
 
 def _groups(records: Iterable[Record]) -> list[Group]:
-    by_recipe: dict[str, Group] = defaultdict(lambda: Group([]))
-    others = []
+    alike: dict[str, list[Record]] = defaultdict(list)
+    others: list[Record] = []
     for record in records:
-        if record.is_ranked:
-            by_recipe[repr(record.recipe)].records.append(record)
-        else:
-            others.append(Group([record]))
-    for group in by_recipe.values() if others else ():
-        # A run that diverges early has no checkpoint, and so no fingerprint.
-        own = group.recipe | {"data.fingerprint": None}
-        failed = [o.records[0] for o in others if o.recipe | {"data.fingerprint": None} == own]
-        group.diverged = sum(record.summary["status"] == "diverged" for record in failed)
-    return [*by_recipe.values(), *others]
+        (alike[record.identity] if record.is_ranked else others).append(record)
+    diverged = Counter(run.identity for run in others if run.summary["status"] == "diverged")
+    groups = [
+        Group(members, diverged=diverged[identity])
+        for identity, runs in alike.items()
+        for members in _by_data(runs)
+    ]
+    return groups + [Group([record]) for record in others]
+
+
+def _by_data(records: list[Record]) -> list[list[Record]]:
+    """Runs on different data stay apart, unless a dataset class has drawn that from each seed."""
+    by_data: dict[str | None, list[Record]] = defaultdict(list)
+    for record in records:
+        by_data[record.fingerprint].append(record)
+    draws = {(record.settings["seed"], record.fingerprint) for record in records}
+    is_one_to_one = len(draws) == len(by_data) == len({seed for seed, _ in draws})
+    return (
+        [records] if is_one_to_one and records[0].settings["data.dataset"] else [*by_data.values()]
+    )

@@ -36,14 +36,22 @@ class Record:
         if recipe.get("trainer.minutes") and not changes:  # these follow from a measured speed
             recipe |= {"trainer.max_iters": None, "optimizer.warmup_iters": None}
         recipe["resumed with"] = [f"{change['key']} at {change['step']}" for change in changes]
-        # A dataset class may draw its examples from the seed.
-        recipe["data.fingerprint"] = None if recipe.get("data.dataset") else self.fingerprint
-        return recipe
+        return recipe | {"data.fingerprint": self.fingerprint, "base": self.notes.get("base")}
+
+    @cached_property
+    def identity(self) -> str:
+        """The recipe, apart from its data. What files hold counts, and not where they lie."""
+        ignored = {"data.fingerprint", "data.source", "data.val_source"}
+        ignored |= {"model.init_from"} if self.recipe["base"] else set()
+        return repr([value for key, value in self.recipe.items() if key not in ignored])
 
     @property
     def texts(self) -> set[str]:
         """Runs that have one of these in common were scored on the same text."""
-        return {name for name in (self.notes.get("val_text"), self.fingerprint) if name}
+        # A run that has not noted its text is taken at its config's word.
+        keys = ("source", "val_source", "dataset", "val_fraction", "format")
+        named = self.fingerprint and repr([self.settings.get(f"data.{key}") for key in keys])
+        return {name for name in (self.notes.get("val_text", named), self.fingerprint) if name}
 
     @property
     def subset(self) -> str:

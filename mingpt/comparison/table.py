@@ -111,7 +111,7 @@ def _remarks(ranking: Ranking) -> list[str]:
     if not ranking.is_on_whole_split:
         remarks.append("These figures are from the subset of the text that val_loss is taken on.")
     if any(group.verdict == "other subsets" for group in ranking.ranked):
-        remarks.append("To compare other subsets, score all of the text with: mingpt eval RUN")
+        remarks.append("To compare those by hand, `mingpt eval RUN` scores all of the text.")
     if any(group.diverged for group in ranking.ranked):
         remarks.append("Seeds that diverged are left out of their means, which flatters those.")
     return remarks

@@ -34,17 +34,16 @@ def _identify(dataset: Any, tokenizer: Tokenizer) -> str:
         answers = [_spelled(ids, tokenizer) for _, ids in islice(dataset.turns(), MAX_ANSWERS)]
         return digest(len(dataset.index), _hash(b"\n".join(answers)))
     if isinstance(dataset, TokenDataset):
-        ends = dataset.ids[: 4 * MAX_BYTES], dataset.ids[-4 * MAX_BYTES :]  # room for white space
+        ends = dataset.ids[: 2 * MAX_BYTES], dataset.ids[-2 * MAX_BYTES :]  # with room to strip
         start, end = (_spelled(ids, tokenizer) for ids in ends)
         return digest(_hash(start[:MAX_BYTES] + end[-MAX_BYTES:]))
     return fingerprint_of(dataset)
 
 
 def _spelled(ids: Ids, tokenizer: Tokenizer) -> bytes:
-    """Without white space and special tokens, in which tokenizers and templates differ."""
+    """Without special tokens and outer white space, in which tokenizers and templates differ."""
     skipped, pieces = {*tokenizer.end_tokens, *tokenizer.start}, tokenizer.token_bytes
-    text = b"".join([pieces[token] for token in ids.tolist() if token not in skipped])
-    return b"".join(text.split())
+    return b"".join([pieces[token] for token in ids.tolist() if token not in skipped]).strip()
 
 
 def _hash(content: bytes) -> str:

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, replace
 
+import torch
 from torch import nn
 
 from mingpt.config import Config, usercode
@@ -20,6 +21,7 @@ from mingpt.layers import lora
 from mingpt.loop.defaults import with_defaults, with_fitting_warmup
 from mingpt.optim import parameter_groups
 from mingpt.storage.checkpoint import Checkpoint, load_weights
+from mingpt.support.files import digest
 from mingpt.support.randomness import derive_seed, generators_preserved, seed_everything
 from mingpt.support.terminal import note
 from mingpt.trainer import Callback
@@ -30,6 +32,7 @@ class Experiment:
     config: Config  # resolved: nothing is left to a preset, a base model or the data
     model: nn.Module
     data: Data
+    base: str | None = None  # tells the weights of `init_from` from any others
 
     def language_model(self) -> LanguageModel:
         data = self.data
@@ -81,7 +84,14 @@ def build(config: Config, saved: Checkpoint | None = None) -> Experiment:
         lora.add_adapters(model, config.model.lora)
     if saved:
         load_weights(model, saved.weights)
-    return Experiment(with_defaults(config, model), model, data)
+    base = _identify(start) if start and not saved else None
+    return Experiment(with_defaults(config, model), model, data, base)
+
+
+def _identify(base: Checkpoint) -> str:
+    """By a sample of each weight, since hashing a large model would delay its run."""
+    weights = (weight for _, weight in sorted(base.weights.items()) if weight.numel())
+    return digest([w.take(torch.arange(256) * w.numel() // 256).tolist() for w in weights])
 
 
 def require_scaled_roles(experiment: Experiment) -> None:

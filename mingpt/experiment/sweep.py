@@ -5,6 +5,8 @@ import math
 import re
 import time
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 from mingpt.comparison.ranking import rank
 from mingpt.comparison.records import Record
@@ -16,6 +18,7 @@ from mingpt.support.files import digest
 from mingpt.support.terminal import note
 
 MAX_POINTS = 1000
+PATH_KEYS = ("data.source", "data.val_source", "model.init_from")
 MAX_SUBSETS = 50  # a split that is this many times its subset takes too long to score whole
 _COMMA_OUTSIDE_BRACKETS = re.compile(r",(?![^\[{]*[\]}])")
 
@@ -41,7 +44,6 @@ def sweep(configs: Sequence[str], axes: Sequence[str]) -> list[Run]:
 
     from mingpt.experiment import training
     from mingpt.experiment.building import build, settle
-    from mingpt.storage.checkpoint import checksum, weights_of
     from mingpt.storage.code_copies import as_stored
 
     finished = []
@@ -49,14 +51,14 @@ def sweep(configs: Sequence[str], axes: Sequence[str]) -> list[Run]:
         note(f"Point {number} of {len(points)}: {' '.join([file, *keys])}")
         started, parts = time.monotonic(), build(point)
         # All that decides the result: the keys, the user's code, the data and the first weights.
-        weights = point.model.init_from and checksum({}, weights_of(parts.model))
-        tag = digest("sweep", as_stored(parts.config).flat(), parts.data.fingerprint, weights)
+        settings = as_stored(parts.config).flat()
+        paths = [settings.pop(key) for key in PATH_KEYS]
+        tag = digest("sweep", settings, parts.data.fingerprint, parts.base)
         run = training.find_tagged(point, tag)
-        status = run and run.notes().get("status")
         try:
-            if run is None or run.changes() or (status in ENDED and not run.best_weights()):
+            if run is None or not _is_usable(run, paths):
                 training.start(settle(parts, started), find_config(file), tag)
-            elif status == "unfinished":
+            elif run.notes().get("status") == "unfinished":
                 training.resume(run)
             else:
                 note(f"Already in {run}")
@@ -70,6 +72,14 @@ def sweep(configs: Sequence[str], axes: Sequence[str]) -> list[Run]:
     return runs
 
 
+def _is_usable(run: Run, paths: list[Any]) -> bool:
+    """A run that has ended counts wherever its files lie now. To go on, it must find them."""
+    status = run.notes().get("status")
+    if run.changes() or (status in ENDED and not run.best_weights()):
+        return False
+    return status != "unfinished" or paths == [*map(Record(run).settings.get, PATH_KEYS)]
+
+
 def _score_whole_splits(runs: list[Run]) -> None:
     """Other tokens or windows give `val_loss` another subset. Then only all of the text is fair."""
     from mingpt.evaluation import evaluate
@@ -81,5 +91,6 @@ def _score_whole_splits(runs: list[Run]) -> None:
         if is_affordable and any(group.verdict == "other subsets" for group in ranking.ranked):
             for record in (record for record in records if record.on_whole_split is None):
                 run, device = record.run, record.settings["trainer.device"]
-                lm = load(run, device, config=run.folder)
-                run.note_whole_split(lm.step, evaluate(lm, config=run.folder).bits_per_byte)
+                with suppress(UserError):  # if its data has moved, the table says what is missing
+                    lm = load(run, device, config=run.folder)
+                    run.note_whole_split(lm.step, evaluate(lm, config=run.folder).bits_per_byte)

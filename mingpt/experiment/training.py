@@ -64,7 +64,7 @@ def start(experiment: Experiment, config_file: Path | None, tag: str | None) -> 
             catalogue.require_unused(run.folder)
         run = ranks.agree(run)
         assert run
-        return session.train(run, notes={"tag": tag, "config_file": origin})
+        return session.train(run, {"tag": tag, "config_file": origin, "base": experiment.base})
 
 
 @generators_preserved()

@@ -133,17 +133,18 @@ class Run:
         return self.summary_of(self.notes(), self.best_weights())
 
     def summary_of(self, notes: dict[str, Any], best: Saved | None) -> dict[str, Any]:
-        final, loss = self.metrics_log.last(), best.val_loss if best else None
+        final, timed = self.metrics_log.last(), self.times_log.last()
+        loss = best.val_loss if best else None
         return {
             "run": str(self.folder),
             "status": notes.get("status", "unfinished"),
-            "step": final.get("step", 0),
+            "step": max(final.get("step", 0), timed.get("step", 0)),  # a pause is timed too
             "best_step": best.step if best else None,
             "best_val_loss": loss,
             "bits_per_byte": in_bits_per_byte(loss, notes),
             **{key: number_in(final, key) for key in ("train_loss", "val_loss", "val_loss_full")},
             "parameters": number_in(notes, "parameters") or (best and _count_weights(best.path)),
-            "seconds": number_in(self.times_log.last(), "seconds"),
+            "seconds": number_in(timed, "seconds"),
         }
 
     @contextmanager
