@@ -181,6 +181,7 @@ def test_a_model_of_pytorchs_own_layers_is_traced_edited_and_recorded(command):
     assert by_name["lstm"]["flops"] == 2 * 3 * 4 * 6 * (8 + 6)
     losses = [entry["loss"] for entry in by_name["logits"]["values"]]
     assert by_name["loss"]["values"] == pytest.approx(sum(losses) / 2)
+    assert "FAIL  later tokens" in command("check", run).out  # BatchNorm mixes them in training
     lm = mingpt.history(run, config=run)[0]
     with lm.edit({"lstm": torch.zeros_like}):
         assert lm.logprob("the", " ") == pytest.approx(lm.logprob("a", " "))

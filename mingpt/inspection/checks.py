@@ -131,13 +131,12 @@ class Preflight:
 
     def _causality(self, model: nn.Module) -> Check:
         x, change = self.x[:1], 0.0
-        with evaluating(model):
-            logits = model(x, None)[0]
+        for is_training in (False, True):  # a BatchNorm mixes positions only while it trains
+            logits = _logits_in_mode(model, x, is_training)
             for kept in {1, x.shape[1] // 2, x.shape[1] - 1} - {0}:
-                edited = torch.cat(
-                    [x[:, :kept], (x[:, kept:] + 1) % self.config.model.vocab_size], 1
-                )
-                change = max(change, _distance(model(edited, None)[0][:, :kept], logits[:, :kept]))
+                later = (x[:, kept:] + 1) % self.config.model.vocab_size
+                edited = _logits_in_mode(model, torch.cat([x[:, :kept], later], 1), is_training)
+                change = max(change, _distance(edited[:, :kept], logits[:, :kept]))
         advice = "Something mixes positions without a causal mask: look for a mean, norm or shift."
         name = "later tokens cannot change earlier logits"
         parts = (getattr(self.config.model, key) for key in MODEL_KEYS)
@@ -301,6 +300,15 @@ class Preflight:
         is_stream = isinstance(self.train, TokenDataset) and self.train.is_stream
         examples = len(self.train.ids) / self.train.block_size if is_stream else len(self.train)
         return Forecast(seconds, self.memory, settings.max_iters * settings.batch_size / examples)
+
+
+@torch.no_grad()
+def _logits_in_mode(model: nn.Module, x: Tensor, is_training: bool) -> Tensor:
+    """Dropout draws the same masks each time."""
+    with generators_preserved():
+        logits = model.train(is_training)(x.expand(2, *x.shape[1:]), None)[0]
+    model.eval()
+    return logits
 
 
 def _distance(a: Tensor, b: Tensor) -> float:
