@@ -23,8 +23,8 @@ class HistoryKeeper(Callback):
             if step > trainer.recorded_step:  # it is about to be trained again
                 path.unlink()
         steps, size = trainer.settings.max_iters, history.size_of_copy(weights_of(trainer.model))
-        self.capacity = int(min(1e6 * trainer.settings.history_mb / size, 2 * MAX_COPIES))
-        gaps = min(self.capacity, MAX_COPIES, max(MIN_COPIES, steps // STEPS_PER_COPY)) - 1
+        self.capacity = int(min(1e6 * trainer.settings.history_mb / size, MAX_COPIES))
+        gaps = min(self.capacity, max(MIN_COPIES, steps // STEPS_PER_COPY)) - 1
         # A model changes fastest at first, so the gaps grow.
         self.steps = {math.ceil(steps * n**2 / max(1, gaps) ** 2) for n in range(gaps + 1)}
 

@@ -75,6 +75,8 @@ def trace(
         lm, dataset = mingpt.load(name, config=config), None
         runtime = loaded.trainer.model_dump(include={"device", "precision"})
         lm.config = lm.config.with_values("trainer", **runtime)
+    if dropout := lm.config.model.dropout:
+        note(f"This is a training step, so its numbers are those with a dropout of {dropout:g}.")
     traced = trace_step(lm, dataset, text, values, kept, step)
     if kept is not None:
         report(*numbers_of(traced, kept, index, lm), as_json)
@@ -144,13 +146,13 @@ def explain(
 
     from mingpt.inspection.page.explainer import Explainer
     from mingpt.inspection.page.server import serve
-    from mingpt.tensors.sites import attention_sites
+    from mingpt.tensors.sites import NO_ATTENTION, attention_sites
 
     history = mingpt.history(model, device, precision, config)
     explainer, off = Explainer(history), ablate or []
     text = common.read_prompt(prompt_file, history.opened) if prompt_file else prompt
     if not attention_sites(history.opened.fast_model(), "weights"):
-        note("This model has no attention, so the page shows none.")
+        note(NO_ATTENTION)
     if history.run and len(history) == 1:
         note("This run kept no earlier weights, so the page has no slider: see trainer.history_mb.")
     if live:

@@ -138,7 +138,7 @@ class LanguageModel:
 
         The loss is that of the text's own tokens, or if there is a `continuation`, of that alone.
         """
-        pairs = paired(text, continuation or "")
+        pairs = paired(text, "" if continuation is None else continuation)
         examples = [self.example(a, None if continuation is None else b) for a, b in pairs]
         if not examples:
             raise UserError("There is no text to trace.")

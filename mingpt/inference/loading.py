@@ -74,7 +74,8 @@ def read_model(
     saved = checkpoint.read(place)
     require_room(saved.config.model)
     loss = "" if saved.val_loss is None else f", val_loss {saved.val_loss:.4f}"
-    note(f"Opened {place}: step {saved.step}{loss}")
+    merging = ", with its adapters merged into the weights" if saved.config.model.lora else ""
+    note(f"Opened {place}: step {saved.step}{loss}{merging}")
     config = _with_later_changes(saved.config, Run(place.parent))
     if adapters := config.model.lora:
         saved = replace(saved, weights=lora.merged(saved.weights, adapters))

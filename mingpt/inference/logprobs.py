@@ -1,6 +1,6 @@
 """How likely a model finds given continuations of prompts."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import torch
@@ -18,13 +18,20 @@ Example = tuple[list[int], list[int]]  # the ids that are given, and those that 
 
 def paired(prompts: Texts, continuations: Texts) -> list[tuple[str, str]]:
     """A single text on one side goes with each text on the other."""
-    count = next((len(side) for side in (prompts, continuations) if not isinstance(side, str)), 1)
-    sides = [[side] * count if isinstance(side, str) else side for side in (prompts, continuations)]
-    if not all(isinstance(text, str) for side in sides for text in side):
+    given = [_as_list(prompts), _as_list(continuations)]
+    if not all(isinstance(text, str) for side in given for text in side):
         raise UserError("Prompts and continuations are strings, or lists of strings.")
+    sides = [
+        given[0] * len(given[1]) if isinstance(prompts, str) else given[0],
+        given[1] * len(given[0]) if isinstance(continuations, str) else given[1],
+    ]
     if len(sides[0]) != len(sides[1]):
         raise UserError(f"There are {len(sides[0])} prompts but {len(sides[1])} continuations.")
     return list(zip(*sides, strict=True))
+
+
+def _as_list(texts: Texts) -> list[str]:
+    return list(texts) if isinstance(texts, Iterable) and not isinstance(texts, str) else [texts]
 
 
 def log_probabilities(

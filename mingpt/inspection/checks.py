@@ -26,6 +26,7 @@ from mingpt.model import IGNORED
 from mingpt.sampling import decode, prefill
 from mingpt.support.randomness import generators_preserved
 from mingpt.tensors.holding import attention_weights
+from mingpt.tensors.sites import NO_ATTENTION
 from mingpt.trainer import Callback, Trainer
 
 STEPS_TO_MOVE = 5  # a zero-started layer passes no gradient back until it has moved itself
@@ -120,9 +121,7 @@ class Preflight:
         name = "attention rows sum to 1, and the future has weight 0"
         layers = attention_weights(model, self.x[:1, :256]).values()
         if not layers:
-            return Check(
-                name, None, "this model has no attention, or none that is an AttentionCore"
-            )
+            return Check(name, None, NO_ATTENTION)
         error = float(torch.stack([(w.sum(-1) - 1).abs().max() for w in layers]).max())
         future = float(torch.stack([weights.triu(1).abs().max() for weights in layers]).max())
         figure = f"sums are off by {error:.1e}; the future has {future:.2g}"

@@ -143,6 +143,7 @@ def _grids(
     grids = []
     for place in itertools.product(*(range(len(axis.picks)) for axis in outer)):
         at = {axis.letter: axis.picks[n] for axis, n in zip(outer, place, strict=True)}
+        at.pop("1", None)  # an axis that only serves for broadcasting
         is_attention = down.letter == "T" and across.letter in ("T", "S")
         text = [] if ids is None or down.letter == "B" else ids[at.get("B", 0)].tolist()
         text = ids.flatten().tolist() if ids is not None and down.letter == "B·T" else text

@@ -2,8 +2,8 @@
 
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager
 from functools import partial
 from typing import NamedTuple
 
@@ -13,10 +13,9 @@ from torch import Tensor, nn
 from mingpt.config import ModelConfig
 from mingpt.errors import UserError
 from mingpt.tensors.intercepting import intercepting
-from mingpt.tensors.sites import Site, attention_sites, blocks_of, matching, sites_of
+from mingpt.tensors.sites import NO_ATTENTION, Site, attention_sites, blocks_of, matching, sites_of
 
 Change = Callable[[Tensor], Tensor | None]
-SUBLAYERS = ("attn", "conv", "mlp")
 _GENERATION_HINT = "It grows with each generated token, or with cache=True holds only the new ones."
 
 
@@ -26,23 +25,34 @@ class Edit(NamedTuple):
     needs_whole_text: bool = False
 
 
-def editing(model: nn.Module, changes: Mapping[str, Change]) -> AbstractContextManager[None]:
+@contextmanager
+def editing(model: nn.Module, changes: Mapping[str, Change]) -> Iterator[None]:
     if not isinstance(changes, Mapping) or not all(map(callable, changes.values())):
         raise UserError("An edit maps names to functions, as in {'h.0.output': lambda t: 2 * t}.")
+    if "ids" in changes:
+        raise UserError("The model does not read `ids`. Edit x and y, which are cut from them.")
     sites = {site.name: site for site in sites_of(model)}
-    by_name: dict[str, list[tuple[str, Change]]] = defaultdict(list)
+    by_name: dict[str, list[tuple[int | None, Change]]] = defaultdict(list)
     for key, change in changes.items():
-        pattern, _, call = str(key).partition("#")  # without a number, every call is changed
-        for name in matching(pattern, sites):
-            by_name[name].append((call, change))
+        numbered = re.fullmatch(
+            r"(.*)#([1-9][0-9]{0,8})", str(key)
+        )  # or else every call is changed
+        for name in matching(numbered[1] if numbered else key, sites):
+            by_name[name].append((int(numbered[2]) if numbered else None, change))
+    most_calls: dict[str, int] = {}
 
     def visit(site: Site, tensor: Tensor) -> Tensor:
+        most_calls[site.name] = max(site.call, most_calls.get(site.name, 0))
         for call, change in by_name[site.name]:
-            if call in ("", str(site.call)):
+            if call in (None, site.call):
                 tensor = _changed(site.label, tensor, change)
         return tensor
 
-    return intercepting(model, [sites[name] for name in by_name], visit)
+    with intercepting(model, [sites[name] for name in by_name], visit):
+        yield
+    for name, most in most_calls.items():
+        if missed := [call for call, _ in by_name[name] if call and call > most]:
+            raise UserError(f"{name}#{missed[0]} was never edited: no pass went beyond #{most}.")
 
 
 def _changed(name: str, tensor: Tensor, change: Change) -> Tensor:
@@ -83,17 +93,16 @@ def _zeroed(tensor: Tensor, heads: list[int]) -> Tensor:
 
 
 def sublayers_of(block: nn.Module) -> list[str]:
-    return [name for name, _ in block.named_children() if name in SUBLAYERS]
+    """Its attention and its MLP, whatever they are called: the parts that consist of layers."""
+    return [name for name, part in block.named_children() if part._modules]
 
 
 def _find_part(model: nn.Module, config: ModelConfig, part: str) -> tuple[Site, int | None]:
     blocks, attention = blocks_of(model), attention_sites(model, "heads")
     if not blocks and not attention:
-        raise UserError(
-            f"Cannot ablate {part}: this model has no attention, and no blocks. "
-            "In Python, lm.edit changes any tensor that `mingpt trace` names."
-        )
-    match = isinstance(part, str) and re.fullmatch(r"([0-9]{1,9})\.([0-9]{1,9}|[a-z]+)", part)
+        advice = "In Python, lm.edit changes any tensor that `mingpt trace` names."
+        raise UserError(f"Cannot ablate {part}. {NO_ATTENTION} {advice}")
+    match = isinstance(part, str) and re.fullmatch(r"([0-9]{1,9})\.([0-9]{1,9}|[^\W\d]\w*)", part)
     if not match:
         raise UserError(f"Cannot ablate {part!r}. Write '0.1' for head 1 of block 0, or '0.mlp'.")
     number, name = int(match[1]), match[2]
@@ -104,6 +113,6 @@ def _find_part(model: nn.Module, config: ModelConfig, part: str) -> tuple[Site, 
         return Site(part, blocks[number].get_submodule(name)), None
     if name.isdecimal() and number in attention and int(name) < config.n_head:
         return attention[number], int(name)
-    heads = f"heads 0 to {config.n_head - 1}" if number in attention else "no attention heads"
-    others = "".join(f", {number}.{sublayer}" for sublayer in sublayers)
-    raise UserError(f"Cannot ablate {part}: block {number} has {heads}{others}.")
+    choices = [f"{number}.0 to {number}.{config.n_head - 1}"] if number in attention else []
+    choices += [f"{number}.{sublayer}" for sublayer in sublayers]
+    raise UserError(f"Cannot ablate {part}. The parts of block {number} are: {', '.join(choices)}.")

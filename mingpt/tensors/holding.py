@@ -20,8 +20,10 @@ from mingpt.tensors.sites import Site, UnknownTensor, attention_sites, matching,
 class NamedTensors(Mapping[str, Tensor]):
     """A dict of tensors that shows itself as a table, and suggests a name for a wrong one."""
 
-    def __init__(self, tensors: dict[str, Tensor], axes: dict[str, list[str]]) -> None:
-        self._tensors, self.axes = tensors, axes
+    def __init__(
+        self, tensors: dict[str, Tensor], axes: dict[str, list[str]], left_out: Iterable[str]
+    ) -> None:
+        self._tensors, self.axes, self._left_out = tensors, axes, set(left_out)
 
     @property
     def names(self) -> list[str]:
@@ -29,9 +31,12 @@ class NamedTensors(Mapping[str, Tensor]):
 
     def __getitem__(self, name: str) -> Tensor:
         if name not in self._tensors:
-            is_of_a_step = str(name).startswith(("update.", "generate."))
-            advice = "`mingpt trace --show` prints it." if is_of_a_step else "See `.names`."
-            raise UnknownTensor(name, self._tensors, advice)
+            advice = "See `.names`."
+            if name in self._left_out:
+                advice = "It was left out by `names`."
+            elif str(name).startswith(("update.", "generate.")):
+                advice = "`mingpt trace --show` prints it."
+            raise UnknownTensor(name, {*self._tensors, *self._left_out} - {name}, advice)
         return self._tensors[name]
 
     def __iter__(self) -> Iterator[str]:
@@ -112,16 +117,18 @@ def trace_pass(
     x, y = x.clone(), y.clone()  # autograd refuses tensors that were made in inference mode
     sites, weights = sites_of(model), dict(model.named_parameters()) if backward else {}
     known = ["ids", *(site.name for site in sites), *weights]
-    patterns = [str(name).partition("#")[0] for name in (["*"] if names is None else names)]
-    wanted = {name for pattern in patterns for name in matching(pattern, known)}
+    wanted = {
+        name for each in (["*"] if names is None else names) for name in matching(each, known)
+    }
     sites = [site for site in sites if site.name in wanted]
     with evaluating(model), torch.set_grad_enabled(backward), holding(model, sites) as held:
         loss = model(x, y)[1]
 
     tensors = {site.label: tensor for site, tensor in held.items()}
     axes = {site.label: axes_of(site, tensor, config, x) for site, tensor in held.items()}
+    left_out = set(known) - wanted
     ids = {"ids": first_example(x, y)} if "ids" in wanted else {}
-    trace = Trace(ids | {name: tensor.detach() for name, tensor in tensors.items()}, axes)
+    trace = Trace(ids | {name: tensor.detach() for name, tensor in tensors.items()}, axes, left_out)
     if backward:
         tensors |= {name: weight for name, weight in weights.items() if name in wanted}
         inputs = {name: tensor for name, tensor in tensors.items() if tensor.requires_grad}
@@ -129,7 +136,7 @@ def trace_pass(
         grads = (
             torch.autograd.grad(loss, [*inputs.values()], materialize_grads=True) if inputs else ()
         )
-        trace._grads = NamedTensors(dict(zip(inputs, grads, strict=True)), axes)
+        trace._grads = NamedTensors(dict(zip(inputs, grads, strict=True)), axes, left_out)
     return trace
 
 

@@ -36,7 +36,7 @@ class _CallCounter(PortableHook):
     def __init__(self) -> None:
         self.counts: dict[int, Counter[str]] = defaultdict(Counter)
 
-    def __call__(self, model: nn.Module, arguments: tuple[Any, ...]) -> None:
+    def __call__(self, module: nn.Module, arguments: Any, result: Any = None) -> None:
         self.counts[get_ident()].clear()
 
     def numbered(self, site: Site) -> Site:

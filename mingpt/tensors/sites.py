@@ -13,6 +13,7 @@ from mingpt.layers.rope import RoPE
 from mingpt.model import GPT, AttentionCore, Block, TokenLoss
 
 GPT_NAMES = {"wte": "token_embeddings", "wpe": "position_embeddings", "lm_head": "logits"}
+NO_ATTENTION = "This model has no attention, or none that runs through mingpt's AttentionCore."
 _UNNAMED = (nn.Dropout, nn.Identity, RoPE)  # `q` and `k` are what RoPE returns
 
 
@@ -31,18 +32,19 @@ class Site:
 
 
 def sites_of(model: nn.Module) -> list[Site]:
-    sites = [
-        Site("x", model, "x", is_input=True),
-        Site("y", model, "y", is_input=True, index=1),
-        *_sites_below(model, "", model, set(blocks_of(model)), seen=set()),
-        # Whatever layers a model has, it returns these two.
-        Site("logits", model, "logits"),
-        Site("loss", model, "loss", index=1),
-    ]
-    by_name: dict[str, Site] = {}
-    for site in sites:
-        by_name.setdefault(site.name, site)
-    return list(by_name.values())
+    sites = [Site("x", model, "x", is_input=True), Site("y", model, "y", is_input=True, index=1)]
+    sites += _sites_below(model, "", model, set(blocks_of(model)), seen=set())
+    if not _has_our_forward(model):  # whatever its layers are, it returns these two
+        sites += [Site("logits", model, "logits"), Site("loss", model, "loss", index=1)]
+    return list({site.name: site for site in sites}.values())
+
+
+def _has_our_forward(model: nn.Module) -> bool:
+    return type(model).forward is GPT.forward
+
+
+def _is_gpts_table(module: nn.Module, model: nn.Module) -> bool:
+    return isinstance(model, GPT) and module is not model.lm_head
 
 
 def _sites_below(
@@ -59,7 +61,7 @@ def _sites_below(
             yield Site("flat_logits", module, "flat_logits", is_input=True)
             yield Site("flat_targets", module, "flat_targets", is_input=True, index=1)
             yield Site("loss", module, "loss")
-        elif isinstance(model, GPT) and name in GPT_NAMES:
+        elif name in GPT_NAMES and (_has_our_forward(model) or _is_gpts_table(module, model)):
             yield Site(GPT_NAMES[name], module, GPT_NAMES[name])
         elif not isinstance(module, _UNNAMED):
             parts = list(_sites_below(module, f"{name}.", model, blocks, seen))
@@ -105,11 +107,10 @@ class UnknownTensor(UserError, KeyError):
 
     def __init__(self, name: object, known: Iterable[str], advice: str) -> None:
         name, known = str(name), list(known)
+        hint = did_you_mean(name, known)
         is_attention = name.rpartition(".")[2] in ("q", "k", "v", "scores", "weights")
-        if is_attention and not any(each.endswith(".scores") for each in known) and "x" in known:
-            hint = " This model has no attention."
-        else:
-            hint = did_you_mean(name, known)
+        if is_attention and not any(each.endswith((".scores", ".weights")) for each in known):
+            hint = f" {NO_ATTENTION}"
         super().__init__(f"There is no tensor '{name}'.{hint} {advice}")
 
 

@@ -211,7 +211,8 @@ def test_the_live_page(page, trained):
         for text, problem in {"<é>": "no token", "a" * 17: "holds 16", "a" * 10**6: "long"}.items():
             page.fill("#prompt", text)
             expect(page.locator("#problem")).to_contain_text(problem)
-        page.fill("#prompt", "a")
+        page.fill("#prompt", "a" * 16)
+        expect(page.locator("#full")).to_be_visible()
         expect(page.locator("#problem")).to_be_empty()
         assert_nothing_is_cut_off(page)
     page.fill("#prompt", "to")

@@ -70,6 +70,9 @@ def test_nothing_is_left_behind_after_an_error():
         (IndexError, "cache=True", {"h.0.output": lambda t: t[:, 2].zero_().sum() + t}),
         (UserError, "must return a tensor", {"logits": lambda t: 0}),
         (UserError, "Did you mean 'h.0.output'", {"logits": abs, "h.0.outpt": abs}),
+        (UserError, "beyond #1", {"h.0.output#2": abs}),
+        (UserError, "no tensor", {"h.0.output#last": abs}),
+        (UserError, "x and y", {"ids": abs}),
         (UserError, "names to functions", {"logits": 0}),
     ]:
         with pytest.raises(error, match=message), lm.edit(changes):
@@ -77,6 +80,13 @@ def test_nothing_is_left_behind_after_an_error():
         assert not any(map(has_hooks, lm.model.modules()))
     assert list(map(type, lm.model.modules())) == classes
     assert lm.generate("the", **GREEDY) == expected
+
+
+def test_a_copy_of_the_model_does_not_keep_an_edit(trained):
+    history = mingpt.history(trained)
+    with history.opened.ablate("0.mlp"):
+        earlier = history[0]
+    assert earlier.logprob("the", " king") == history[0].logprob("the", " king")
 
 
 def test_edits_nest_take_patterns_and_may_work_in_place():
@@ -128,10 +138,10 @@ def test_the_commands_ablate(trained, command):
     assert command(*words, *off).json()[0]["text"] == text != command(*words).json()[0]["text"]
     for name in ("sample", "eval", "explain"):
         command(name, trained, "--ablate", "2.0").refused("numbered 0 to 1")
-    command("eval", trained, "--ablate", "1.2").refused("heads 0 to 1, 1.attn, 1.mlp")
+    command("eval", trained, "--ablate", "1.2").refused("1.0 to 1.1, 1.attn, 1.mlp")
     command("eval", trained, "--ablate", "h1").refused("'0.1'")
     with (
-        pytest.raises(UserError, match="no attention heads, 0.conv"),
+        pytest.raises(UserError, match="are: 0.conv, 0.mlp"),
         random_lm("hybrid").ablate("0.0"),
     ):
         pass

@@ -7,11 +7,13 @@ import torch
 from conftest import ARCHS, prose, random_lm, write
 from their_models import their_model
 from torch import nn
+from torch.nn import functional as F
 from torch.testing import assert_close
 
 import mingpt
 from mingpt.errors import UserError
 from mingpt.inference import logprobs
+from mingpt.model import GPT
 
 TEXT = "the king"
 
@@ -87,6 +89,8 @@ def test_names_limit_what_is_kept_and_wrong_ones_get_a_suggestion():
         "backward=True": lambda: lm.trace(TEXT).grads,
         "One token": lambda: lm.trace("a", backward=True),
         "17 are the most": lambda: lm.trace("a" * 18),
+        "left out by": lambda: trace["h.0.attn.q"],
+        "strings": lambda: lm.trace(None),
         "no text": lambda: lm.trace([]),
     }.items():
         with pytest.raises(UserError, match=message):
@@ -102,6 +106,19 @@ def test_it_shows_itself_as_a_table():
     assert "[B,H,T,T] = [1,4,8,8]" in repr(trace) and "inf" not in repr(trace)
     page = trace._repr_html_()
     assert page.count("<tr>") == len(trace) + 1 and "&lt;b&gt;" in page and "<b>" not in page
+
+
+def test_logits_and_loss_are_what_a_subclass_returns():
+    class Capped(GPT):
+        def forward(self, x, y=None):
+            logits = super().forward(x)[0].tanh()
+            return logits, None if y is None else F.cross_entropy(logits.mT, y, ignore_index=-1)
+
+    lm = random_lm()
+    lm.model.__class__ = Capped
+    trace = lm.trace("th", "e")
+    assert_close(trace["logits"], trace["lm_head"].tanh())
+    assert float(trace["loss"]) == pytest.approx(-lm.logprob("th", "e"))
 
 
 def test_threads_get_their_own_tensors():

@@ -1,5 +1,7 @@
 """Fast kernels must not skip a module's hooks, so they have to look for them."""
 
+from typing import Any
+
 from torch import nn
 from torch.nn.modules import module as everywhere
 
@@ -18,7 +20,13 @@ def has_hooks(module: nn.Module) -> bool:
 
 
 class PortableHook:
-    """A hook that makes no use of its module, and so works just as well on a copy of it."""
+    """A hook that makes no use of its module, and so works just as well on a view of it."""
+
+    def __call__(self, module: nn.Module, arguments: Any, result: Any = None) -> Any:
+        return None
+
+    def __deepcopy__(self, memo: Any) -> "PortableHook":
+        return PortableHook()  # nobody would take it off the copied model, so there it does nothing
 
 
 def has_bound_hooks(module: nn.Module) -> bool:

@@ -1,6 +1,7 @@
 // With `--live`, each change is a question to server.py, whose answer is a new reading.
 const live = { question: {}, isWaiting: false, isStale: false };
 const shownIds = () => state.reading.tokens.map(({ id }) => id);
+const isFull = () => state.position + 1 >= data.live.limit;
 
 // One question is under way at a time. Changes that come meanwhile are asked together afterwards.
 async function ask(change) {
@@ -36,11 +37,7 @@ async function fetchReading(question) {
 
 // The token takes the place of whatever followed the chosen position.
 function appendToken(id) {
-  if (state.position + 1 < data.live.limit) {
-    ask({ prompt: "", ids: [...shownIds().slice(0, state.position + 1), id] });
-  } else {
-    byId("problem").textContent = `This model's page holds ${data.live.limit} tokens.`;
-  }
+  if (!isFull()) ask({ prompt: "", ids: [...shownIds().slice(0, state.position + 1), id] });
 }
 
 function switchOff(name, isOff) {
@@ -49,6 +46,7 @@ function switchOff(name, isOff) {
 }
 
 function drawSwitches() {
+  byId("full").hidden = !isFull();
   if (state.reading.attention.length) {
     byId("head-off").name = headName(state.layer, state.head);
     byId("head-off-name").textContent = `Switch off head ${byId("head-off").name}`;
