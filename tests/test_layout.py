@@ -9,6 +9,8 @@ from graphlib import TopologicalSorter
 import pytest
 from conftest import ROOT
 
+import mingpt
+
 PACKAGE = ROOT / "mingpt"
 MODULES = {
     ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
@@ -57,3 +59,11 @@ def test_light_commands_do_not_import_torch(words, exit_code):
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == exit_code
     assert "mingpt.cli" in done.stderr and "torch" not in done.stderr
+
+
+@pytest.mark.slow
+def test_sampling_a_hybrid_does_not_import_torchs_compiler():
+    run = mingpt.train("tiny.yaml", ["model.arch=hybrid", "trainer.max_iters=2"])
+    command = [sys.executable, "-X", "importtime", "-m", "mingpt", "sample", run]
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0 and "torch._dynamo" not in done.stderr

@@ -19,7 +19,9 @@ PREVIOUS_TOKEN_SHARE = 0.8  # its size in the residual stream, beside the presen
 
 @torch.no_grad()
 def start_hybrid(model: Any, config: ModelConfig) -> None:
-    if not isinstance(getattr(model, "wte", None), nn.Embedding):
+    table = getattr(model, "wte", None)
+    # A model that is only measured has no numbers, and arithmetic on it takes a second to import.
+    if not isinstance(table, nn.Embedding) or table.weight.is_meta:
         return
     model.wte.weight.add_(EMBEDDING_OFFSET * config.std_of("wte"))
     first, second, *_ = list(getattr(model, "h", [])) + [None, None]
