@@ -80,16 +80,12 @@ def rank(records: Iterable[Record]) -> list[Ranking]:
     """One ranking for each validation text. `records` go from the oldest to the newest."""
     by_text: list[tuple[set[str], list[Group]]] = []
     for group in _groups(records):
-        texts = {text for record in group.records for text in record.texts}
-        linked = [entry for entry in by_text if entry[0] & texts or entry[0] == texts]
-        if not linked:
-            by_text.append((texts, [group]))
-            continue
-        for other in linked[1:]:
-            by_text.remove(other)
-        for more_texts, more_groups in [*linked[1:], (texts, [group])]:
-            linked[0][0].update(more_texts)
-            linked[0][1].extend(more_groups)
+        # A group joins all the tables that share a name for their text with it.
+        texts, members = {text for record in group.records for text in record.texts}, [group]
+        for table in [table for table in by_text if table[0] & texts or table[0] == texts]:
+            by_text.remove(table)
+            texts, members = table[0] | texts, table[1] + members
+        by_text.append((texts, members))
     return [Ranking(groups) for _, groups in by_text]
 
 
@@ -114,6 +110,6 @@ def _by_data(records: list[Record]) -> list[list[Record]]:
         by_data[record.fingerprint].append(record)
     draws = {(record.settings["seed"], record.fingerprint) for record in records}
     is_one_to_one = len(draws) == len(by_data) == len({seed for seed, _ in draws})
-    return (
-        [records] if is_one_to_one and records[0].settings["data.dataset"] else [*by_data.values()]
-    )
+    if is_one_to_one and records[0].settings["data.dataset"]:
+        return [records]
+    return list(by_data.values())

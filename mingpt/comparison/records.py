@@ -66,11 +66,8 @@ class Record:
         if self.notes.get("val_share") == 1:
             return self.summary["bits_per_byte"]
         whole = self.notes.get("whole_split", {})
-        return (
-            number_in(whole, "bits_per_byte")
-            if whole.get("step") == self.summary["best_step"]
-            else None
-        )
+        is_of_the_best = whole.get("step") == self.summary["best_step"]
+        return number_in(whole, "bits_per_byte") if is_of_the_best else None
 
     def curve(self) -> list[tuple[int, float | None, float]]:
         """The step, the seconds and the bits per byte of each evaluation."""

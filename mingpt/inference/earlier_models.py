@@ -1,10 +1,11 @@
 """`mingpt.history`: a run's model as it was at earlier steps."""
 
 import copy
+import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from mingpt.config import LoraConfig, load_config
+from mingpt.config import load_config
 from mingpt.inference.language_model import LanguageModel
 from mingpt.inference.loading import ModelName, load, locate
 from mingpt.layers import lora
@@ -33,11 +34,12 @@ class History(Mapping[int, LanguageModel]):
         opened = self.opened
         if step == opened.step:
             return opened
+        if step not in self.files:
+            raise KeyError(f"There are no weights from step {step!r}, only from {list(self)}.")
         weights = read_weights(self.files[step])
         if self.run and any(name.endswith(".lora_a.weight") for name in weights):
-            weights = lora.merged(
-                weights, load_config(self.run.config_file).model.lora or LoraConfig()
-            )
+            adapters = load_config(self.run.config_file).model.lora
+            weights = lora.merged(weights, adapters) if adapters else weights
         model = copy.deepcopy(opened.model)
         load_weights(model, weights)
         lm = LanguageModel(model, opened.tokenizer, opened.config, opened.kernels.precision)
@@ -54,10 +56,6 @@ def history(
 ) -> History:
     """The arguments are those of `mingpt.load`."""
     place = locate(model)
-    is_of_a_run = isinstance(place, Path) and place.stem.partition("-")[0] in (
-        "best",
-        "last",
-        "step",
-    )
+    is_of_a_run = isinstance(place, Path) and re.fullmatch("best|last|step-[0-9]+", place.stem)
     run = Run(Path(place).parent) if is_of_a_run else None
     return History(load(place, device, precision, config), run)

@@ -98,9 +98,8 @@ def _ranges(shape: torch.Size, index: list[int | slice]) -> list[range]:
         raise UserError(f"The index is too long for a tensor of shape {list(shape)}.")
     ranges = []
     for size, part in zip(shape, [*index, *[slice(None)] * len(shape)], strict=False):
-        ranges.append(
-            range(size)[part if isinstance(part, slice) else slice(part, part + 1 or None)]
-        )
+        part = part if isinstance(part, slice) else slice(part, part + 1 or None)
+        ranges.append(range(size)[part])
         if not ranges[-1]:
             raise UserError(f"The index lies outside a tensor of shape {list(shape)}.")
     return ranges
@@ -114,7 +113,7 @@ def _window(tensor: Tensor, letters: list[str], index: list[int | slice]) -> lis
             in_a_grid = POSITIONS if letter in _POSITIONS else CHANNELS
             picks = picks[: in_a_grid if from_end <= 2 else 1 if letter == "B" else HEADS]
         axes.append(_Axis(letter, list(picks)))
-    if len(index) < len(axes) > 1 and axes[-1].letter == "V":  # the likeliest tokens say the most
+    if len(axes) > max(1, len(index)) and axes[-1].letter == "V":  # show the likeliest tokens
         last = tensor[tuple(axis.picks[-1] for axis in axes[:-1])]
         axes[-1].picks = last.topk(len(axes[-1].picks)).indices.tolist()
     if (count := math.prod(len(axis.picks) for axis in axes)) > MAX_NUMBERS:
@@ -161,13 +160,11 @@ def _grids(
 
 def _labels(axis: _Axis, text: list[int], tokenizer: Tokenizer) -> list[str]:
     """A position or an id, with its token."""
-    tokens = (
-        text if axis.letter in _POSITIONS else range(tokenizer.vocab_size * (axis.letter == "V"))
-    )
-    return [
-        f"{pick} {tokenizer.label(tokens[pick])}" if pick < len(tokens) else str(pick)
-        for pick in axis.picks
-    ]
+    if axis.letter == "V":
+        tokens = {pick: pick for pick in axis.picks if pick < tokenizer.vocab_size}
+    else:
+        tokens = dict(enumerate(text)) if axis.letter in _POSITIONS else {}
+    return [f"{n} {tokenizer.label(tokens[n])}" if n in tokens else str(n) for n in axis.picks]
 
 
 def _number(value: float) -> str:

@@ -117,9 +117,8 @@ def trace_pass(
     x, y = x.clone(), y.clone()  # autograd refuses tensors that were made in inference mode
     sites, weights = sites_of(model), dict(model.named_parameters()) if backward else {}
     known = ["ids", *(site.name for site in sites), *weights]
-    wanted = {
-        name for each in (["*"] if names is None else names) for name in matching(each, known)
-    }
+    patterns = ["*"] if names is None else names
+    wanted = {name for pattern in patterns for name in matching(pattern, known)}
     sites = [site for site in sites if site.name in wanted]
     with evaluating(model), torch.set_grad_enabled(backward), holding(model, sites) as held:
         loss = model(x, y)[1]
