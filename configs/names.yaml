@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=config.schema.json
-# Invents names, from a list of 32,033. Under half a minute on a CPU.
+# Invents names, from a list of 32,033. About half a minute on a CPU.
 data:
   source: names
   format: lines

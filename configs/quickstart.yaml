@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=config.schema.json
-# The Python language reference, which ships with the interpreter: no download, half a minute.
+# The Python language reference, which ships with the interpreter: no download, under a minute.
 data:
   source: python-reference
 model:

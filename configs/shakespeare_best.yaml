@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=config.schema.json
-# Better than nanoGPT's GPU recipe, in about a minute on a CPU.
+# Better than nanoGPT's GPU recipe, in a minute or two on a CPU.
 data:
   source: tinyshakespeare
   tokenizer: bpe

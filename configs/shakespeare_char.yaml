@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=config.schema.json
-# The textbook GPT on Tiny Shakespeare, character by character. Under a minute on a CPU.
+# The textbook GPT on Tiny Shakespeare, character by character. A minute or two on a CPU.
 data:
   source: tinyshakespeare
 model:

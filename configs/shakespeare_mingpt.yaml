@@ -1,5 +1,5 @@
 # yaml-language-server: $schema=config.schema.json
-# The recipe of minGPT's chargpt. It takes up to an hour on a CPU; shakespeare_char takes a minute.
+# The recipe of minGPT's chargpt. It takes about an hour on a CPU, and shakespeare_char two minutes.
 data:
   source: tinyshakespeare
 model:
