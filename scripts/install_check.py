@@ -35,9 +35,14 @@ def check(scratch: Path) -> None:
         run(programs / "mingpt", "train", "shakespeare_char", *SHORT, *data)
         run(programs / "mingpt", "sample", "--prompt", "ROMEO:")
         run(programs / "mingpt", "explain", "--prompt", "ROMEO:")
+        # With the newest libraries that we allow, which the development extra may hold back.
+        run(programs / "mingpt", "train", "shakespeare_bpe", *SHORT, *data, "model.arch=llama")
+        run(programs / "mingpt", "export", "runs/shakespeare_bpe", "model.gguf")
+        run(programs / "mingpt", "sample", "model.gguf")
+        (scratch / "model.gguf").unlink()
         run(programs / "mingpt", "runs", "--plot", "curves.png")
         run(*pip, "uninstall", "--yes", "mingpt")
-        print(f"{source}: train, sample, explain and runs work", flush=True)
+        print(f"{source}: the commands work", flush=True)
 
 
 if __name__ == "__main__":
