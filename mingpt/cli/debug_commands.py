@@ -75,8 +75,8 @@ def trace(
         lm, dataset = mingpt.load(name, config=config), None
         runtime = loaded.trainer.model_dump(include={"device", "precision"})
         lm.config = lm.config.with_values("trainer", **runtime)
-    if dropout := lm.config.model.dropout:
-        note(f"This is a training step, so its numbers are those with a dropout of {dropout:g}.")
+    if dataset is not None and text is None and (dropout := lm.config.model.dropout):
+        note(f"This is a real batch, so its numbers are those with a dropout of {dropout:g}.")
     traced = trace_step(lm, dataset, text, values, kept, step)
     if kept is not None:
         report(*numbers_of(traced, kept, index, lm), as_json)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from mingpt.data.batches import Batch
 from mingpt.errors import UserError
@@ -56,6 +56,9 @@ def trace_step(
     if text is not None or dataset is None:
         dataset = [lm.example(text)]
         config = config.with_values("trainer", batch_size=1, token_noise=0.0)
+        for module in lm.model.modules():  # so the numbers are the model's own, as in `lm.trace`
+            if isinstance(module, nn.Dropout):
+                module.p = 0.0
         if (dataset[0][1] == IGNORED).all():
             raise UserError("One token has no loss. Give a longer text.")
     trainer = Trainer(lm.model, dataset, config, tokenizer=lm.tokenizer)

@@ -75,6 +75,12 @@ def test_every_row_can_be_shown(trained, command):
             assert_close(torch.tensor(shown["gradient"]), trace.grads[row["name"]][picks])
 
 
+def test_a_text_is_traced_without_dropout(command):
+    run = mingpt.train("tiny.yaml", ["model.dropout=0.5", "trainer.max_iters=2"])
+    shown = command("trace", run, "--text=the", "--show=loss", "--json").json()
+    assert shown["values"] == pytest.approx(float(mingpt.load(run).trace("the")["loss"]))
+
+
 def test_the_axes_are_labelled_and_an_index_chooses(trained, command):
     def show(name):
         return command("trace", trained, "--text=a k", "--show", name)
