@@ -134,7 +134,7 @@ def test_make_hands_on_paths_and_prompts_as_they_are():
     write("my text.txt", prose() + prompt)
     write("my $config.yaml", "extends: tiny.yaml\ndata: {source: my text.txt}")
     make = ["make", "-sf", ROOT / "Makefile", f"BIN={Path(sys.executable).parent}", "READY="]
-    environment = {k: v for k, v in os.environ.items() if not k.startswith("MAKE")}
+    environment = {k: v for k, v in os.environ.items() if not k.startswith(("MAKE", "ARGS"))}
     for words in (["train", "CONFIG=my $config.yaml", "name=it's"], ["sample", f"PROMPT={prompt}"]):
         done = subprocess.run([*make, *words], capture_output=True, text=True, env=environment)
         assert done.returncode == 0, done.stderr
