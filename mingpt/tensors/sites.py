@@ -1,8 +1,8 @@
 """The name of each tensor of a forward pass, and the place where a hook can reach it."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from fnmatch import fnmatchcase
 
 from torch import nn
 
@@ -115,8 +115,12 @@ class UnknownTensor(UserError, KeyError):
 
 
 def matching(pattern: str, names: Iterable[str]) -> list[str]:
-    """The names that a pattern such as `h.*.attn.weights` stands for. There is at least one."""
+    """The names that a pattern such as `h.*.attn.weights` stands for. There is at least one.
+
+    Between two dots, a * is one part of a name, so `h.*.output` leaves out `h.0.attn.output`.
+    """
     names = list(names)
-    if found := [name for name in names if fnmatchcase(name, str(pattern))]:
+    expression = re.escape(str(pattern)).replace(r"\.\*\.", r"\.[^.]+\.").replace(r"\*", ".*")
+    if found := [name for name in names if re.fullmatch(expression, name)]:
         return found
     raise UnknownTensor(pattern, names, "`lm.trace(text).names` lists those of a forward pass.")

@@ -81,6 +81,8 @@ def test_names_limit_what_is_kept_and_wrong_ones_get_a_suggestion():
     lm = random_lm()
     trace = lm.trace(TEXT, names=["h.*.attn.weights", "loss"], backward=True)
     assert trace.names == trace.grads.names == ["h.0.attn.weights", "h.1.attn.weights", "loss"]
+    assert lm.trace(TEXT, names="h.*.output").names == ["h.0.output", "h.1.output"]
+    assert "h.0.mlp.c_fc" in lm.trace(TEXT, names="h.0.*")
     assert "logits" not in trace and trace.get("logits") is None
     for wrong in (lambda: trace["h.0.atn.weights"], lambda: lm.trace("a", names="h.0.attn.weight")):
         with pytest.raises(KeyError, match="Did you mean 'h.0.attn.weights'"):
