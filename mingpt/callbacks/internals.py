@@ -66,10 +66,10 @@ class Internals(Callback):
 
     def _write_attention(self, trainer: Trainer) -> None:
         """One picture for each block, on the start of the first example."""
-        example = collate(trainer.dataset, spread(trainer.dataset, 1), seed=0)
-        x = trainer.runtime.to_device(example.x[:, :MAX_MAP_POSITIONS])
         if not attention_sites(trainer.model, "weights"):
             return
+        example = collate(trainer.dataset, spread(trainer.dataset, 1), seed=0)
+        x = trainer.runtime.to_device(example.x[:, :MAX_MAP_POSITIONS])
         label = trainer.tokenizer.label if trainer.tokenizer else str
         tokens = [label(token) for token in x[0].tolist()]
         for block, weights in attention_weights(trainer.model, x).items():

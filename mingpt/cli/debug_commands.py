@@ -145,7 +145,6 @@ def explain(
         raise UserError(f"{output} must be an .html file in a folder that exists.")
 
     from mingpt.inspection.page.explainer import Explainer
-    from mingpt.inspection.page.server import serve
     from mingpt.tensors.sites import NO_ATTENTION, attention_sites
 
     history = mingpt.history(model, device, precision, config)
@@ -156,6 +155,8 @@ def explain(
     if history.run and len(history) == 1:
         note("This run kept no earlier weights, so the page has no slider: see trainer.history_mb.")
     if live:
+        from mingpt.inspection.page.server import serve
+
         with serve(explainer, text, off, port) as server:
             url = f"http://{server.host}:{server.port}/"
             report({"url": url}, url, as_json)
